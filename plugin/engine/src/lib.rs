@@ -1,0 +1,1 @@
+//! What every tool needs. Knows no database.
