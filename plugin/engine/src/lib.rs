@@ -1,1 +1,27 @@
-//! What every tool needs. Knows no database.
+//! What every tool needs: launching as a binary or a plugin, exit codes, progress, retries, rate limits, journals,
+//! secrets and shards. Knows no database.
+
+mod console;
+mod exit;
+pub mod files;
+pub mod journal;
+mod launch;
+mod metrics;
+mod patience;
+mod progress;
+mod rate;
+pub mod secret;
+mod shard;
+mod suggest;
+pub mod units;
+mod watch;
+
+pub use console::{Console, OutputOptions};
+pub use exit::{Exit, Failure};
+pub use launch::{Context, Ending, Invocation, Tool, launch, main};
+pub use patience::Patience;
+pub use progress::{Gauge, Meter, Progress};
+pub use rate::RateLimit;
+pub use shard::Shard;
+pub use suggest::did_you_mean;
+pub use tokio_util::sync::CancellationToken;

@@ -1,0 +1,64 @@
+//! Files that hold users' data: readable by their owner alone, and on disk before anything refers to them.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::Context;
+
+/// Options that create a file with mode 0600.
+pub fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).mode(0o600);
+    options
+}
+
+pub fn create_folder(path: &Path) -> anyhow::Result<()> {
+    std::fs::create_dir_all(path).with_context(|| format!("cannot create the folder {}", path.display()))
+}
+
+/// Creates a private file and its folders. Fails if the file exists.
+pub fn create_new(path: &Path) -> anyhow::Result<File> {
+    create_folder(folder_of(path))?;
+    private().create_new(true).open(path).with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Replaces a file so that, whenever the power fails, it holds either the old bytes or the new.
+pub fn replace(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+    let write = || -> io::Result<()> {
+        let mut next = path.as_os_str().to_owned();
+        next.push(".next");
+        let mut file = private().create(true).truncate(true).open(&next)?;
+        file.write_all(bytes)?;
+        file.sync_data()?;
+        std::fs::rename(&next, path)?;
+        sync_folder_of(path)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Makes a file's name durable.
+pub fn sync_folder_of(path: &Path) -> io::Result<()> {
+    File::open(folder_of(path))?.sync_all()
+}
+
+/// Removes a file unless it is gone already.
+pub fn remove(path: &Path) -> anyhow::Result<()> {
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result.with_context(|| format!("cannot remove {}", path.display())),
+    }
+}
+
+/// The free bytes of the file system that holds `path`, or would hold it.
+pub fn free_space(path: &Path) -> anyhow::Result<u64> {
+    let path = std::path::absolute(path)?;
+    let existing = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);
+    let space = rustix::fs::statvfs(existing).with_context(|| format!("cannot examine {}", existing.display()))?;
+    Ok(space.f_bavail.saturating_mul(space.f_frsize))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

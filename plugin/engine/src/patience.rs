@@ -1,0 +1,94 @@
+//! Waiting that is never silent and never endless.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use anyhow::bail;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use tokio::time::Instant;
+
+use crate::units::human_duration;
+
+/// A hiccup shorter than this is worth only a verbose line.
+const FIRST_NOTICE: Duration = Duration::from_secs(2);
+const NOTICE_PERIOD: Duration = Duration::from_secs(30);
+
+/// Tracks one stall at a time: backs off, says what is awaited, and gives up at the limit.
+pub struct Patience {
+    limit: Duration,
+    stall: Option<Stall>,
+}
+
+struct Stall {
+    since: Instant,
+    next_notice: Duration,
+    delays: ExponentialBackoff,
+}
+
+impl Patience {
+    /// `limit` is the tool's `--max-stall`.
+    pub fn new(limit: Duration) -> Patience {
+        Patience { limit, stall: None }
+    }
+
+    /// The work moved: the next wait starts a new stall.
+    pub fn progressed(&mut self) {
+        self.stall = None;
+    }
+
+    /// Notes that the caller is still waiting for `awaited`, and returns how long to back off.
+    pub fn waiting_for(&mut self, awaited: impl Display) -> anyhow::Result<Duration> {
+        let stall = self.stall.get_or_insert_with(|| {
+            tracing::debug!("waiting for {awaited}");
+            let delays = ExponentialBuilder::new()
+                .with_min_delay(Duration::from_millis(50))
+                .with_max_delay(Duration::from_secs(2))
+                .with_jitter()
+                .without_max_times();
+            Stall { since: Instant::now(), next_notice: FIRST_NOTICE, delays: delays.build() }
+        });
+        let waited = stall.since.elapsed();
+        if waited >= self.limit {
+            bail!("gave up after {} (--max-stall) of waiting for {awaited}", human_duration(waited));
+        }
+        if waited >= stall.next_notice {
+            stall.next_notice = waited + NOTICE_PERIOD;
+            tracing::warn!("waiting ({} so far) for {awaited}", human_duration(waited));
+        }
+        Ok(stall.delays.next().unwrap_or(FIRST_NOTICE).min(self.limit - waited))
+    }
+
+    /// Like [`Patience::waiting_for`], and sleeps.
+    pub async fn back_off(&mut self, awaited: impl Display) -> anyhow::Result<()> {
+        tokio::time::sleep(self.waiting_for(awaited)?).await;
+        Ok(())
+    }
+
+    /// Awaits `work`, which has no deadline of its own, as part of the current stall.
+    pub async fn watch<T>(&mut self, awaited: impl Display, work: impl Future<Output = T>) -> anyhow::Result<T> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            match tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+                Ok(done) => return Ok(done),
+                Err(_) => self.waiting_for(&awaited)?,
+            };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn gives_up_at_the_limit_counted_from_the_last_progress() {
+        let mut patience = Patience::new(Duration::from_secs(60));
+        patience.back_off("the broker").await.unwrap();
+        tokio::time::sleep(Duration::from_secs(59)).await;
+        patience.progressed();
+        let start = Instant::now();
+        let error = patience.watch("the broker", std::future::pending::<()>()).await.unwrap_err();
+        assert_eq!(start.elapsed().as_secs(), 61);
+        assert_eq!(error.to_string(), "gave up after 1m (--max-stall) of waiting for the broker");
+    }
+}

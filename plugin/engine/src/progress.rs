@@ -1,0 +1,100 @@
+//! The numbers of a run. The bars, the log lines, the metrics and the report all read them from here.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde_json::{Map, Value};
+
+#[derive(Clone, Default)]
+pub struct Progress(Arc<Mutex<Registry>>);
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    pub meters: Vec<Meter>,
+    pub gauges: Vec<Gauge>,
+    pub facts: Map<String, Value>,
+}
+
+impl Progress {
+    /// The meter of that name, made on first use. Names are in snake case, and say what was done: `read`, `sent`.
+    pub fn meter(&self, name: &'static str, unit: &'static str) -> Meter {
+        find_or_add(&mut self.registry().meters, |meter| meter.0.name == name, || Meter(Number::new(name, unit)))
+    }
+
+    /// The gauge of that name, made on first use.
+    pub fn gauge(&self, name: &'static str, unit: &'static str) -> Gauge {
+        find_or_add(&mut self.registry().gauges, |gauge| gauge.0.name == name, || Gauge(Number::new(name, unit)))
+    }
+
+    /// Adds a top-level member to the report. Never give it a secret.
+    pub fn report(&self, name: &str, value: impl Into<Value>) {
+        self.registry().facts.insert(name.to_owned(), value.into());
+    }
+
+    pub(crate) fn counts(&self) -> BTreeMap<String, u64> {
+        self.registry().meters.iter().map(|meter| (meter.0.name.to_owned(), meter.count())).collect()
+    }
+
+    pub(crate) fn registry(&self) -> MutexGuard<'_, Registry> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn find_or_add<T: Clone>(all: &mut Vec<T>, is_it: impl Fn(&T) -> bool, make: impl FnOnce() -> T) -> T {
+    all.iter().find(|one| is_it(one)).cloned().unwrap_or_else(|| {
+        all.push(make());
+        all[all.len() - 1].clone()
+    })
+}
+
+pub(crate) struct Number {
+    pub name: &'static str,
+    pub unit: &'static str,
+    pub value: AtomicU64,
+    /// The bits of an `f64`; NaN while unknown.
+    share: AtomicU64,
+}
+
+impl Number {
+    fn new(name: &'static str, unit: &'static str) -> Arc<Number> {
+        Arc::new(Number { name, unit, value: AtomicU64::new(0), share: AtomicU64::new(f64::NAN.to_bits()) })
+    }
+}
+
+/// A count that only grows. Once it has a share done, it gets a progress bar.
+#[derive(Clone)]
+pub struct Meter(pub(crate) Arc<Number>);
+
+impl Meter {
+    pub fn add(&self, amount: u64) {
+        self.0.value.fetch_add(amount, Relaxed);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.value.load(Relaxed)
+    }
+
+    /// How much of the whole job is done, from 0 to 1, earlier runs included.
+    pub fn set_share(&self, share: f64) {
+        self.0.share.store(share.clamp(0.0, 1.0).to_bits(), Relaxed);
+    }
+
+    pub fn share(&self) -> Option<f64> {
+        Some(f64::from_bits(self.0.share.load(Relaxed))).filter(|share| !share.is_nan())
+    }
+}
+
+/// A level that rises and falls, such as a backlog.
+#[derive(Clone)]
+pub struct Gauge(pub(crate) Arc<Number>);
+
+impl Gauge {
+    pub fn set(&self, level: u64) {
+        self.0.value.store(level, Relaxed);
+    }
+
+    pub fn level(&self) -> u64 {
+        self.0.value.load(Relaxed)
+    }
+}

@@ -1,0 +1,43 @@
+//! Sizes, durations and counts as people type and read them. The parsers are clap value parsers.
+
+use std::time::Duration;
+
+pub use indicatif::{HumanBytes, HumanCount};
+use jiff::{Span, SpanRelativeTo};
+
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    text.parse::<bytesize::ByteSize>().map(|size| size.as_u64()).map_err(|_| "expected a size, such as 256MiB or 2GB")
+}
+
+/// A bare number counts seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let spelled = || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok();
+    text.parse().map(Duration::from_secs).ok().or_else(spelled).ok_or("expected a duration, such as 30s, 15m or 2h")
+}
+
+/// The two largest units: `45s`, `3m 20s`, `11d 14h`.
+pub fn human_duration(duration: Duration) -> String {
+    const UNITS: [(u64, char); 4] = [(86_400, 'd'), (3600, 'h'), (60, 'm'), (1, 's')];
+    let seconds = duration.as_secs();
+    let Some(&[(large, large_name), (small, small_name)]) = UNITS.windows(2).find(|pair| seconds >= pair[0].0) else {
+        return format!("{seconds}s");
+    };
+    match seconds % large / small {
+        0 => format!("{}{large_name}", seconds / large),
+        rest => format!("{}{large_name} {rest}{small_name}", seconds / large),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_they_print() {
+        for text in ["0s", "45s", "15m", "3m 20s", "11d 14h"] {
+            assert_eq!(human_duration(parse_duration(text).unwrap()), text);
+        }
+        assert_eq!(parse_duration("5 minutes"), parse_duration("300"));
+        assert!(parse_duration("-1s").is_err());
+    }
+}
