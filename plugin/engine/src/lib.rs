@@ -14,6 +14,7 @@ pub mod secret;
 mod shard;
 mod suggest;
 pub mod units;
+pub mod user_csv;
 mod watch;
 
 pub use console::{Console, OutputOptions};
