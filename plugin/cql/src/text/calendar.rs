@@ -36,6 +36,11 @@ impl WallClock {
         (nanos % NANOS_PER_MILLI == 0).then_some(Self { millis, offset })
     }
 
+    /// Reads `Z`, `+01`, `-0530` or `+05:30` as seconds east of UTC.
+    pub fn parse_offset(text: &str) -> Option<i32> {
+        Input(text.as_bytes()).offset()
+    }
+
     /// Milliseconds since 1970, taking a missing offset as UTC.
     pub fn timestamp(self) -> Option<i64> {
         (self.millis - i128::from(self.offset.unwrap_or(0)) * 1000).try_into().ok()

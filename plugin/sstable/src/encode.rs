@@ -1,0 +1,201 @@
+//! Turns a CSV row into the records that are sorted.
+
+use std::ops::Range;
+
+use engine::user_csv::Fields;
+
+use crate::format::{Cells, Layout, StoredColumn};
+use crate::job::{Job, Source};
+use crate::quoting::excerpt;
+use crate::sort::{Record, Ring};
+use crate::value::order;
+
+/// Cassandra stores the length of a key in two bytes.
+const MAX_KEY_BYTES: usize = u16::MAX as usize;
+/// The first byte of a record's order: a partition's static cells come before its rows.
+const STATIC_CELL: u8 = 0;
+const ROW: u8 = 1;
+
+/// Why a row cannot be written, and who has to say so.
+pub enum Refusal {
+    /// Without a key the row lies in no shard's part of the ring, and every shard refuses it.
+    NoKey(String),
+    Other(String),
+}
+
+pub struct Encoder<'a> {
+    job: &'a Job,
+    layout: &'a Layout,
+    ring: Ring,
+    key: Vec<u8>,
+    /// The values of the partition key or of the clustering.
+    components: Values,
+    statics: Values,
+    value: Vec<u8>,
+    clustering: Vec<u8>,
+    cells: Cells,
+    order: Vec<u8>,
+    payload: Vec<u8>,
+}
+
+/// Several values in one buffer; `None` is null.
+#[derive(Default)]
+struct Values {
+    bytes: Vec<u8>,
+    ranges: Vec<Option<Range<usize>>>,
+}
+
+impl Values {
+    #[inline]
+    fn read(&mut self, row: &Input, columns: &[StoredColumn]) -> Result<(), String> {
+        self.bytes.clear();
+        self.ranges.clear();
+        for column in columns {
+            let start = self.bytes.len();
+            let is_present = row.read(column, &mut self.bytes)?;
+            self.ranges.push(is_present.then_some(start..self.bytes.len()));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn get(&self, index: usize) -> &[u8] {
+        &self.bytes[self.ranges[index].clone().unwrap_or_default()]
+    }
+
+    fn all_null(&self) -> bool {
+        self.ranges.iter().all(Option::is_none)
+    }
+
+    #[inline]
+    fn refuse_null(&self, columns: &[StoredColumn]) -> Result<(), String> {
+        let Some(null) = self.ranges.iter().position(Option::is_none) else { return Ok(()) };
+        let column = &columns[null];
+        let hint = if column.data_type.is_text() { "; with --null-text, an empty field is empty text" } else { "" };
+        Err(format!("column {}: a key column cannot be null{hint}", column.name))
+    }
+}
+
+struct Input<'a> {
+    job: &'a Job,
+    fields: Fields<'a>,
+    sequence: u64,
+}
+
+impl Input<'_> {
+    /// Appends the column's value, or returns false for null.
+    #[inline]
+    fn read(&self, column: &StoredColumn, out: &mut Vec<u8>) -> Result<bool, String> {
+        let (field, reader, default) = match &self.job.sources[column.index] {
+            Source::Field { index, reader, default } => (self.fields.get(*index), reader, default),
+            Source::NewTimeUuid(generator) => {
+                out.extend_from_slice(&generator.nth(self.sequence));
+                return Ok(true);
+            }
+            Source::Absent => return Ok(false),
+        };
+        let null = self.job.null_text.as_str();
+        let is_null = match column.data_type.is_text() {
+            true => field == null,
+            false => field.trim_ascii().is_empty() || field.trim_ascii() == null,
+        };
+        let result = match (is_null, default) {
+            (false, _) => reader.read(&column.data_type, field, out),
+            (true, Some(default)) => {
+                out.extend_from_slice(default);
+                Ok(())
+            }
+            (true, None) => return Ok(false),
+        };
+        result.map(|()| true).map_err(|problem| format!("column {}, value {}: {problem}", column.name, excerpt(field)))
+    }
+}
+
+impl<'a> Encoder<'a> {
+    pub fn new(job: &'a Job, layout: &'a Layout, ring: Ring) -> Self {
+        let (components, statics, cells) = Default::default();
+        let [key, value, clustering, order, payload] = Default::default();
+        Encoder { job, layout, ring, key, components, statics, value, clustering, cells, order, payload }
+    }
+
+    /// Emits all of the row's records or none. Returns false for a row of another shard.
+    #[inline]
+    pub fn encode(&mut self, fields: Fields, sequence: u64, mut emit: impl FnMut(&Record)) -> Result<bool, Refusal> {
+        let row = Input { job: self.job, fields, sequence };
+        self.read_key(&row).map_err(Refusal::NoKey)?;
+        let Some(position) = self.ring.position(&self.key) else { return Ok(false) };
+        let has_row = self.read_rest(&row).map_err(Refusal::Other)?;
+
+        let mut emit = |order: &[u8], payload: &[u8]| {
+            emit(&Record { position, sequence, partition_key: &self.key, order, payload });
+        };
+        if has_row {
+            self.payload.clear();
+            self.cells.write_row_part(self.layout, &self.clustering, &mut self.payload);
+            emit(&self.order, &self.payload);
+        }
+        for place in (0..self.layout.statics.len()).filter(|&place| self.statics.ranges[place].is_some()) {
+            self.cells.clear();
+            self.cells.add(self.layout, true, place, self.statics.get(place));
+            self.payload.clear();
+            self.cells.write_static_part(&mut self.payload);
+            let [high, low] = (place as u16).to_be_bytes();
+            emit(&[STATIC_CELL, high, low], &self.payload);
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn read_key(&mut self, row: &Input) -> Result<(), String> {
+        let columns = &self.layout.partition_key;
+        self.components.read(row, columns)?;
+        self.components.refuse_null(columns)?;
+        self.key.clear();
+        cql::partition_key((0..columns.len()).map(|index| self.components.get(index)), &mut self.key);
+        match self.key.len() {
+            0 => Err(format!("column {}: the partition key cannot be empty", columns[0].name)),
+            length => check_key_size("partition key has", length),
+        }
+    }
+
+    /// Returns false if the row sets static columns alone.
+    #[inline]
+    fn read_rest(&mut self, row: &Input) -> Result<bool, String> {
+        let layout = self.layout;
+        self.components.read(row, &layout.clustering)?;
+        self.statics.read(row, &layout.statics)?;
+        self.cells.clear();
+        for (place, column) in layout.regulars.iter().enumerate() {
+            self.value.clear();
+            if row.read(column, &mut self.value)? {
+                self.cells.add(layout, false, place, &self.value);
+            }
+        }
+        if !self.statics.all_null() && self.components.all_null() && self.cells.is_empty() {
+            return Ok(false);
+        }
+        self.components.refuse_null(&layout.clustering)?;
+        check_key_size("clustering columns have", self.components.bytes.len())?;
+
+        self.clustering.clear();
+        layout.write_clustering(|index| self.components.get(index), &mut self.clustering);
+        self.order.clear();
+        self.order.push(ROW);
+        for (index, column) in layout.clustering.iter().enumerate() {
+            let start = self.order.len();
+            order::write(&column.data_type, self.components.get(index), &mut self.order);
+            if column.descending {
+                order::invert(&mut self.order[start..]);
+            }
+        }
+        Ok(true)
+    }
+}
+
+#[inline]
+fn check_key_size(subject: &str, length: usize) -> Result<(), String> {
+    match length {
+        ..=MAX_KEY_BYTES => Ok(()),
+        _ => Err(format!("the {subject} {length} bytes, more than Cassandra's limit of {MAX_KEY_BYTES}")),
+    }
+}

@@ -1,0 +1,113 @@
+//! What all the SSTables of a run have in common: their columns, and the time of every write.
+
+use cql::Partitioner;
+
+use super::Put;
+use crate::schema::{Column, Kind, MARSHAL, Table, TableOptions, Type};
+use crate::value::write_sized;
+
+/// `EncodingStats` counts from 2015-09-22.
+const STATS_EPOCH_SECONDS: i64 = 1_442_880_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Liveness {
+    /// The write timestamp, in microseconds.
+    pub timestamp: i64,
+    /// Seconds since 1970. A TTL runs from here.
+    pub now: i32,
+    /// Seconds; 0 is for ever.
+    pub ttl: i32,
+}
+
+impl Liveness {
+    pub fn expiry(self) -> Option<i32> {
+        (self.ttl > 0).then(|| self.now + self.ttl)
+    }
+}
+
+pub struct StoredColumn {
+    /// The column's place in the table.
+    pub index: usize,
+    pub name: String,
+    pub data_type: Type,
+    pub fixed_width: Option<usize>,
+    pub multi_cell: bool,
+    pub descending: bool,
+}
+
+pub struct Layout {
+    pub partition_key: Vec<StoredColumn>,
+    pub clustering: Vec<StoredColumn>,
+    pub statics: Vec<StoredColumn>,
+    pub regulars: Vec<StoredColumn>,
+    pub liveness: Liveness,
+    pub partitioner: Partitioner,
+    pub options: TableOptions,
+}
+
+impl Layout {
+    /// Takes the table's columns for which `is_written` holds, and puts them in the order of storage.
+    pub fn new(
+        table: &Table,
+        is_written: impl Fn(usize) -> bool,
+        liveness: Liveness,
+        partitioner: Partitioner,
+    ) -> Layout {
+        let stored = |(index, column): (usize, &Column)| StoredColumn {
+            index,
+            name: column.name.clone(),
+            data_type: column.data_type.clone(),
+            fixed_width: column.data_type.fixed_width(),
+            multi_cell: column.multi_cell,
+            descending: column.kind == Kind::Clustering { descending: true },
+        };
+        let declared = |is_kind: fn(Kind) -> bool| -> Vec<StoredColumn> {
+            let columns = table.columns.iter().enumerate();
+            columns.filter(|(index, column)| is_kind(column.kind) && is_written(*index)).map(stored).collect()
+        };
+        let sorted = |mut columns: Vec<StoredColumn>| {
+            columns.sort_by(|a, b| (a.multi_cell, &a.name).cmp(&(b.multi_cell, &b.name)));
+            columns
+        };
+        Layout {
+            partition_key: declared(|kind| kind == Kind::Partition),
+            clustering: declared(|kind| matches!(kind, Kind::Clustering { .. })),
+            statics: sorted(declared(|kind| kind == Kind::Static)),
+            regulars: sorted(declared(|kind| kind == Kind::Regular)),
+            liveness,
+            partitioner,
+            options: table.options.clone(),
+        }
+    }
+
+    /// `SerializationHeader.Component`. Rows store their times as distances from the three that start it.
+    pub(super) fn write_header(&self, out: &mut Vec<u8>) {
+        out.vint((self.liveness.timestamp - 1).wrapping_sub(STATS_EPOCH_SECONDS * 1_000_000) as u64);
+        out.vint((i64::from(self.liveness.now) - STATS_EPOCH_SECONDS) as u64);
+        out.vint(self.liveness.ttl as u64);
+        self.write_types(out);
+    }
+
+    pub fn write_types(&self, out: &mut Vec<u8>) {
+        let key_types: Vec<String> = self.partition_key.iter().map(class_name).collect();
+        let key_type = match &key_types[..] {
+            [one] => one.clone(),
+            several => format!("{MARSHAL}.CompositeType({})", several.join(",")),
+        };
+        write_sized(None, key_type.as_bytes(), out);
+        out.vint(self.clustering.len() as u64);
+        self.clustering.iter().for_each(|column| write_sized(None, class_name(column).as_bytes(), out));
+        for columns in [&self.statics, &self.regulars] {
+            out.vint(columns.len() as u64);
+            for column in columns {
+                write_sized(None, column.name.as_bytes(), out);
+                write_sized(None, class_name(column).as_bytes(), out);
+            }
+        }
+    }
+}
+
+fn class_name(column: &StoredColumn) -> String {
+    let name = column.data_type.class_name(column.multi_cell);
+    if column.descending { format!("{MARSHAL}.ReversedType({name})") } else { name }
+}

@@ -1,0 +1,246 @@
+//! The command line, checked against the schema: what is read from where, and how it is written.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use cql::{Partitioner, Scalar};
+use engine::user_csv::{self, Header, Wanted};
+use engine::{Shard, did_you_mean};
+use jiff::tz::TimeZone;
+
+use crate::cli::{CsvToSstable, Reading, Writing};
+use crate::control::{self, Control};
+use crate::format::Liveness;
+use crate::schema::{Choice, Column, Table};
+use crate::time_uuids::TimeUuids;
+use crate::value::{DateFormat, ValueReader};
+
+const MAX_DEFINITION_BYTES: u64 = 16 << 20;
+const LEAST_MEMORY: u64 = 1 << 20;
+
+pub struct Job {
+    pub table: Table,
+    /// Where each of the table's columns comes from.
+    pub sources: Vec<Source>,
+    /// The columns to look for in the files, and whether a file must have them.
+    fields: Vec<(String, bool)>,
+    pub files: Vec<PathBuf>,
+    pub csv: user_csv::Options,
+    pub null_text: String,
+    pub max_errors: u64,
+    pub folder: PathBuf,
+    pub shard: Shard,
+    pub partitioner: Partitioner,
+    pub liveness: Liveness,
+    pub has_fixed_timestamp: bool,
+    pub sstable_bytes: u64,
+    pub memory: usize,
+}
+
+pub enum Source {
+    /// The wanted column with this index. `default` stands in for null.
+    Field {
+        index: usize,
+        reader: ValueReader,
+        default: Option<Vec<u8>>,
+    },
+    NewTimeUuid(TimeUuids),
+    Absent,
+}
+
+/// What the two forms of the command say in different ways.
+struct Form {
+    table: Table,
+    files: Vec<PathBuf>,
+    folder: PathBuf,
+    header: Header,
+    fields: Vec<Field>,
+    /// The column that Cals fills itself.
+    generated: Option<usize>,
+}
+
+struct Field {
+    name: String,
+    /// The table's column, unless the field is ignored.
+    column: Option<usize>,
+    format: Option<DateFormat>,
+}
+
+impl Job {
+    pub fn new(cli: &CsvToSstable) -> anyhow::Result<Job> {
+        let (reading, writing) = (&cli.reading, &cli.writing);
+        ensure!(writing.memory >= LEAST_MEMORY, "--memory must be at least 1MiB");
+        let form = match cli.schema.as_ref().zip(cli.folder.as_ref()) {
+            Some((schema, folder)) => Form::everyday(cli, schema, folder)?,
+            None => Form::cals(&cli.files)?,
+        };
+        let is_key = |index: usize| form.table.columns[index].is_key();
+        Ok(Job {
+            sources: form.sources(reading)?,
+            fields: form.fields.iter().map(|field| (field.name.clone(), field.column.is_some_and(is_key))).collect(),
+            csv: user_csv::Options {
+                delimiter: reading.delimiter,
+                header: form.header,
+                encoding: reading.encoding,
+                backslash_escapes: reading.backslash_escapes,
+            },
+            null_text: reading.null_text.clone().unwrap_or_default(),
+            max_errors: reading.max_errors,
+            shard: writing.shard.unwrap_or(Shard::WHOLE),
+            partitioner: writing.partitioner.into(),
+            liveness: liveness(writing, &form.table)?,
+            has_fixed_timestamp: writing.timestamp.is_some(),
+            sstable_bytes: writing.sstable_size,
+            memory: writing.memory as usize,
+            table: form.table,
+            files: form.files,
+            folder: form.folder,
+        })
+    }
+
+    pub fn wanted(&self) -> Vec<Wanted<'_>> {
+        self.fields.iter().map(|(name, required)| Wanted { name, required: *required }).collect()
+    }
+}
+
+impl Form {
+    fn everyday(cli: &CsvToSstable, schema: &Path, folder: &Path) -> anyhow::Result<Form> {
+        let Reading { columns, no_header, ignore_columns, .. } = &cli.reading;
+        let table = read_schema(schema, Choice { keyspace: cli.keyspace.as_deref(), table: cli.table.as_deref() })?;
+        let ignored: Vec<&str> = ignore_columns.iter().map(|name| name.trim()).collect();
+        let (header, names): (_, Vec<&str>) = match (&columns[..], no_header) {
+            ([], false) => {
+                let others = ignored.iter().copied().filter(|name| table.find(name).is_none());
+                (Header::Names, table.column_names().chain(others).collect())
+            }
+            ([], true) => (Header::Absent, table.declared.iter().map(String::as_str).collect()),
+            _ => (Header::Absent, columns.iter().map(|name| name.trim()).collect()),
+        };
+
+        let mut fields: Vec<Field> = Vec::new();
+        for name in names {
+            let column = table.find(name);
+            let is_ignored =
+                ignored.iter().any(|&other| other == name || (column.is_some() && table.find(other) == column));
+            let column = if is_ignored { None } else { Some(find_column(&table, name, "--columns")?) };
+            ensure!(
+                column.is_none() || fields.iter().all(|field| field.column != column),
+                "--columns names {name} twice"
+            );
+            fields.push(Field { name: name.to_owned(), column, format: None });
+        }
+        let is_read = |index| fields.iter().any(|field| field.column == Some(index));
+        if let Some((key, _)) =
+            table.columns.iter().zip(0..).find(|(column, index)| column.is_key() && !is_read(*index))
+        {
+            bail!("the key column {} must be among the columns that are read", key.name);
+        }
+        Ok(Form { table, files: cli.files.clone(), folder: folder.to_owned(), header, fields, generated: None })
+    }
+
+    fn cals(arguments: &[PathBuf]) -> anyhow::Result<Form> {
+        let [schema, control_file, data, folder, header] = arguments else {
+            bail!(
+                "give --schema FILE --output FOLDER DATA..., or Cals's SCHEMA CONTROL DATA FOLDER hasheader|noheader"
+            );
+        };
+        let header = match header.to_string_lossy().to_ascii_lowercase().as_str() {
+            "hasheader" => Header::AnyText,
+            "noheader" => Header::Absent,
+            other => bail!("the fifth argument must be hasheader or noheader, not {other:?}"),
+        };
+        let in_control_file = || control_file.display().to_string();
+        let control = Control::parse(&read_text(control_file)?).with_context(in_control_file)?;
+        let table = read_schema(schema, Choice { keyspace: Some(&control.keyspace), table: Some(&control.table) })?;
+        let columns = control.columns(&table).with_context(in_control_file)?;
+        let field = |(index, format): (usize, _)| Field {
+            name: table.columns[index].name.clone(),
+            column: Some(index),
+            format,
+        };
+        let fields = columns.in_csv.into_iter().map(field).collect();
+        Ok(Form {
+            table,
+            files: vec![data.clone()],
+            folder: folder.clone(),
+            header,
+            fields,
+            generated: Some(columns.generated),
+        })
+    }
+
+    fn sources(&self, reading: &Reading) -> anyhow::Result<Vec<Source>> {
+        let general = reading.date_pattern.iter().rfind(|(column, _)| column.is_none()).map(|(_, format)| format);
+        let mut formats = vec![general; self.table.columns.len()];
+        for (name, format) in reading.date_pattern.iter().filter_map(|(name, format)| Some((name.as_ref()?, format))) {
+            let index = find_column(&self.table, name, "--date-pattern")?;
+            let data_type = &self.table.columns[index].data_type;
+            ensure!(
+                data_type.contains(Scalar::Timestamp) || data_type.contains(Scalar::Date),
+                "--date-pattern: {name} holds no dates"
+            );
+            formats[index] = Some(format);
+        }
+
+        let zone = Some(&reading.time_zone).filter(|zone| **zone != TimeZone::UTC);
+        let reader = |format: Option<&DateFormat>| ValueReader {
+            dates: format.cloned().unwrap_or_default(),
+            zone: zone.cloned(),
+        };
+        let default = |column: &Column| {
+            let (text, mut value) =
+                (control::default_for(&column.data_type).filter(|_| self.generated.is_some())?, Vec::new());
+            Some(
+                reader(None)
+                    .read(&column.data_type, text, &mut value)
+                    .map(|()| value)
+                    .map_err(|problem| anyhow!(problem)),
+            )
+        };
+        let source = |(column, at): (&Column, usize)| {
+            Ok(match self.fields.iter().position(|field| field.column == Some(at)) {
+                Some(index) => {
+                    let reader = reader(self.fields[index].format.as_ref().or(formats[at]));
+                    Source::Field { index, reader, default: default(column).transpose()? }
+                }
+                None if self.generated == Some(at) => Source::NewTimeUuid(TimeUuids::from_now()),
+                None => Source::Absent,
+            })
+        };
+        self.table.columns.iter().zip(0..).map(source).collect()
+    }
+}
+
+fn find_column(table: &Table, name: &str, flag: &str) -> anyhow::Result<usize> {
+    let near = || did_you_mean(name, table.column_names());
+    table.find(name).with_context(|| format!("{flag}: the table has no column {name}{}", near()))
+}
+
+fn liveness(writing: &Writing, table: &Table) -> anyhow::Result<Liveness> {
+    let now = jiff::Timestamp::now();
+    ensure!(writing.ttl.is_none_or(|ttl| ttl.subsec_nanos() == 0), "--ttl must be whole seconds");
+    let ttl = writing.ttl.map_or(table.options.default_time_to_live.into(), |ttl| ttl.as_secs());
+    ensure!(
+        ttl.saturating_add(now.as_second() as u64) < i32::MAX as u64,
+        "a TTL of {ttl} seconds ends after 2038-01-19, the last expiry that this SSTable format holds; lower --ttl"
+    );
+    Ok(Liveness {
+        timestamp: writing.timestamp.unwrap_or(now.as_microsecond()),
+        now: now.as_second() as i32,
+        ttl: ttl as i32,
+    })
+}
+
+fn read_schema(path: &Path, choice: Choice) -> anyhow::Result<Table> {
+    Table::parse(&read_text(path)?, choice).with_context(|| path.display().to_string())
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_DEFINITION_BYTES + 1).read_to_end(&mut bytes));
+    let size = read.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(size as u64 <= MAX_DEFINITION_BYTES, "{} is larger than the limit of 16 MiB", path.display());
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    engine::main::<csv_to_sstable::CsvToSstable>()
+}

@@ -1,0 +1,23 @@
+//! Quotes, in what is read and in what is printed.
+
+use std::borrow::Cow;
+
+/// Splits off the CQL string or name that starts `text`, in which a doubled quote is one quote.
+pub fn split_quoted(text: &str, quote: char) -> Option<(Cow<'_, str>, &str)> {
+    let body = text.strip_prefix(quote)?;
+    let (mut end, mut has_doubled) = (body.find(quote)?, false);
+    while body[end + 1..].starts_with(quote) {
+        end += 2 + body[end + 2..].find(quote)?;
+        has_doubled = true;
+    }
+    let (inner, one) = (&body[..end], &text[..1]);
+    Some((if has_doubled { inner.replace(&one.repeat(2), one).into() } else { inner.into() }, &body[end + 1..]))
+}
+
+/// A user's value for a message: quoted, with control characters escaped, and cut short if long.
+pub fn excerpt(value: &str) -> String {
+    match value.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &value[..end]),
+        None => format!("{value:?}"),
+    }
+}

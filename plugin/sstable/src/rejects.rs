@@ -1,0 +1,98 @@
+//! Bad rows. They are handled in the order of the input, whichever thread meets them first.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use engine::user_csv::Layout;
+use engine::{Failure, Meter, files};
+
+use crate::input::Ticket;
+
+pub const REASONS: &str = "reasons.txt";
+const MOST_WARNINGS: u64 = 10;
+
+pub struct Reject {
+    /// File, line, column, value and what was expected.
+    pub reason: String,
+    pub row: Vec<u8>,
+}
+
+pub struct Rejects {
+    folder: PathBuf,
+    limit: u64,
+    meter: Meter,
+    next_batch: u64,
+    early: BTreeMap<u64, (usize, Arc<Layout>, Vec<Reject>)>,
+    reasons: Option<BufWriter<File>>,
+    /// The copy of the bad rows of the input file with this index.
+    rows: Option<(usize, BufWriter<File>)>,
+}
+
+impl Rejects {
+    /// The folder is made when the first bad row comes.
+    pub fn new(folder: &Path, limit: u64, meter: Meter) -> Rejects {
+        let folder = folder.to_owned();
+        Rejects { folder, limit, meter, next_batch: 0, early: BTreeMap::new(), reasons: None, rows: None }
+    }
+
+    /// Takes a batch's bad rows; every batch reports, if only an empty list.
+    pub fn add(&mut self, ticket: Ticket, layout: &Arc<Layout>, rejects: Vec<Reject>) -> anyhow::Result<()> {
+        self.early.insert(ticket.batch, (ticket.file, Arc::clone(layout), rejects));
+        while let Some((file, layout, rejects)) = self.early.remove(&self.next_batch) {
+            rejects.into_iter().try_for_each(|reject| self.write(file, &layout, reject))?;
+            self.next_batch += 1;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, file: usize, layout: &Layout, Reject { reason, row }: Reject) -> anyhow::Result<()> {
+        self.meter.add(1);
+        match (self.meter.count(), self.limit) {
+            (_, 0) => {
+                return Err(Failure::usage(format!(
+                    "{reason}\nNothing was written. --max-errors N goes on past bad rows."
+                )));
+            }
+            (count, limit) if count > limit => {
+                return Err(Failure::usage(format!(
+                    "{reason}\nThat is more bad rows than --max-errors {limit}. Nothing was written."
+                )));
+            }
+            (..=MOST_WARNINGS, _) => tracing::warn!("{reason}"),
+            _ => {}
+        }
+
+        let create = |name: &str| files::create_new(&self.folder.join(name)).map(BufWriter::new);
+        let reasons = match &mut self.reasons {
+            Some(reasons) => reasons,
+            none => none.insert(create(REASONS)?),
+        };
+        writeln!(reasons, "{reason}")?;
+        // Each input has a copy of its own, because headers and separators may differ.
+        self.rows.take_if(|(open, _)| *open != file).map(|(_, rows)| close(rows)).transpose()?;
+        let (_, rows) = match &mut self.rows {
+            Some(rows) => rows,
+            none => {
+                let mut rows = create(&format!("input-{}.csv", file + 1))?;
+                if !layout.header.is_empty() {
+                    rows.write_all(&[&layout.header[..], b"\n"].concat())?;
+                }
+                none.insert((file, rows))
+            }
+        };
+        Ok(rows.write_all(&[&row[..], b"\n"].concat())?)
+    }
+
+    /// Returns the number of bad rows.
+    pub fn finish(self) -> anyhow::Result<u64> {
+        self.reasons.into_iter().chain(self.rows.map(|(_, rows)| rows)).try_for_each(close)?;
+        Ok(self.meter.count())
+    }
+}
+
+fn close(file: BufWriter<File>) -> std::io::Result<()> {
+    file.into_inner()?.sync_all()
+}

@@ -1,0 +1,72 @@
+use cql::Scalar;
+
+use super::*;
+
+fn parse(cql: &str) -> Result<Table, Error> {
+    Table::parse(cql, Choice::default())
+}
+
+const DESCRIBED: &str = include_str!("../../tests/data/described.cql");
+
+#[test]
+fn reads_what_describe_prints() {
+    let table = Table::parse(DESCRIBED, Choice { table: Some("Orders"), keyspace: None }).unwrap();
+    assert_eq!((table.keyspace.as_str(), table.name.as_str()), ("shop", "orders"));
+    let kinds: Vec<_> =
+        table.columns.iter().map(|column| (column.name.as_str(), column.kind, column.multi_cell)).collect();
+    assert_eq!(
+        kinds,
+        [
+            ("region", Kind::Partition, false),
+            ("Customer", Kind::Partition, false),
+            ("placed", Kind::Clustering { descending: true }, false),
+            ("id", Kind::Clustering { descending: false }, false),
+            ("tier", Kind::Static, false),
+            ("card", Kind::Regular, false),
+            ("ship_to", Kind::Regular, true),
+            ("lines", Kind::Regular, true),
+        ]
+    );
+    assert_eq!(table.columns[2].data_type, Type::Scalar(Scalar::Timestamp));
+    let options = TableOptions { default_time_to_live: 86400, bloom_filter_fp_chance: 0.001, min_index_interval: 64 };
+    assert_eq!(table.options, options);
+    assert_eq!(
+        table.columns[7].data_type.class_name(true).replace(&format!("{MARSHAL}."), ""),
+        "MapType(UTF8Type,FrozenType(ListType(TupleType(Int32Type,DecimalType))))"
+    );
+}
+
+#[test]
+fn the_keyspace_comes_from_the_name_or_use_or_the_flag() {
+    let table = "CREATE TABLE t (k int PRIMARY KEY,)";
+    assert_eq!(parse(&format!("cqlsh> use A;\r\n{table}")).unwrap().keyspace, "a");
+    assert_eq!(Table::parse(table, Choice { keyspace: Some("B"), table: None }).unwrap().keyspace, "B");
+}
+
+#[test]
+fn refusals_name_the_cause() {
+    let deep = format!("CREATE TABLE a.t (k int PRIMARY KEY, v {})", "list<".repeat(100_000));
+    let doubling: String = (1..30).map(|n| format!("CREATE TYPE t{n} (a t{0}, b t{0});", n - 1)).collect();
+    for (cql, cause) in [
+        (DESCRIBED, "several tables; choose one with --table and --keyspace: shop.orders, shop.visits"),
+        ("", "no CREATE TABLE"),
+        ("CREATE TABLE t (k int PRIMARY KEY)", "no keyspace"),
+        ("CREATE TABLE a.\"../t\" (k int PRIMARY KEY)", "only letters"),
+        ("CREATE TABLE a.t (k int PRIMARY KEY,\n n counter)", "line 2: column n: a counter"),
+        ("CREATE TABLE a.t (k int PRIMARY KEY\n v int)", "line 2: expected ',' or ')', found \"v\""),
+        ("CREATE TABLE a.t (k int PRIMARY KEY, v txt)", "did you mean text"),
+        ("CREATE TABLE a.t (k int, v int)", "no PRIMARY KEY"),
+        ("CREATE TABLE a.t (k int, PRIMARY KEY (k, c))", "column c is undeclared"),
+        ("CREATE TABLE a.t (k set<int> PRIMARY KEY)", "must be frozen"),
+        ("CREATE TABLE a.t (k duration PRIMARY KEY)", "no order"),
+        ("CREATE TABLE a.t (k int PRIMARY KEY) WITH COMPACT STORAGE", "COMPACT STORAGE"),
+        ("CREATE TABLE a.t (k int, c int, PRIMARY KEY (k, c)) WITH CLUSTERING ORDER BY (d DESC)", "ORDER BY must"),
+        ("CREATE TABLE a.t (k int PRIMARY KEY); ALTER TABLE a.t ADD v int", "ALTER is not applied"),
+        ("CREATE TYPE u (a u); CREATE TABLE a.t (k int PRIMARY KEY, v u)", "limit of 32"),
+        (&deep, "limit of 32"),
+        (&format!("CREATE TYPE t0 (a int); {doubling} CREATE TABLE a.t (k int PRIMARY KEY, v t29)"), "100000 parts"),
+    ] {
+        let error = parse(cql).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}

@@ -1,0 +1,271 @@
+//! Collections, tuples, user types and vectors, written as CQL literals or as JSON. The type leads the parser, so
+//! its depth is bounded by the schema's.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use cql::Scalar;
+
+use super::{Elements, Problem, ValueReader, order};
+use crate::quoting::{excerpt, split_quoted};
+use crate::schema::{Type, UserType};
+
+const NULL: [u8; 4] = (-1i32).to_be_bytes();
+/// A short literal can stand for a long value: `{}` is a null for every field of its type.
+const MAX_STORED_BYTES: usize = 128 << 20;
+
+pub(super) fn read(reader: &ValueReader, data_type: &Type, text: &str, out: &mut Vec<u8>) -> Result<(), Problem> {
+    let mut parser = Parser { reader, rest: text };
+    parser.value(data_type, false, out)?;
+    parser.skip_space();
+    if parser.rest.is_empty() { Ok(()) } else { Err(parser.expected("the end of the value")) }
+}
+
+struct Parser<'a> {
+    reader: &'a ValueReader,
+    rest: &'a str,
+}
+
+impl<'a> Parser<'a> {
+    /// A colon ends an unquoted key, but belongs to any other value, such as a time.
+    fn value(&mut self, data_type: &Type, is_key: bool, out: &mut Vec<u8>) -> Result<(), Problem> {
+        let start = out.len();
+        match (data_type, self.string()?) {
+            (Type::Scalar(scalar), Some(text)) => self.scalar(*scalar, &text, out),
+            (Type::Scalar(scalar), None) if scalar.is_text() => Err(self.expected("text in quotes")),
+            (Type::Scalar(scalar), None) => match self.bare(is_key) {
+                "" => Err(self.expected("a value")),
+                text => self.scalar(*scalar, text, out),
+            },
+            // JSON has only strings for keys, so it writes any other key inside one.
+            (_, Some(text)) => read(self.reader, data_type, &text, out),
+            (Type::List(element), None) => self.counted("[", out, |parser, out| parser.element(element, false, out)),
+            (Type::Set(element), None) => {
+                self.counted("{[", out, |parser, out| parser.element(element, false, out))?;
+                sort(data_type, element, start, out)
+            }
+            (Type::Map(key, value), None) => {
+                self.counted("{", out, |parser, out| {
+                    parser.element(key, true, out)?;
+                    parser.expect(b':')?;
+                    parser.element(value, false, out)
+                })?;
+                sort(data_type, key, start, out)
+            }
+            (Type::Tuple(elements), None) => self.tuple(elements, out),
+            (Type::User(user), None) => self.user(user, out),
+            (Type::Vector(element, dimension), None) => self.vector(element, *dimension, out),
+        }
+    }
+
+    fn scalar(&self, scalar: Scalar, text: &str, out: &mut Vec<u8>) -> Result<(), Problem> {
+        self.reader.read_scalar(scalar, text, out).map_err(|problem| format!("at {}, {problem}", excerpt(text)))
+    }
+
+    /// A value after its length.
+    fn element(&mut self, data_type: &Type, is_key: bool, out: &mut Vec<u8>) -> Result<(), Problem> {
+        if self.null() {
+            return Err("a collection cannot hold null".to_owned());
+        }
+        with_number_before(out, |out| {
+            let start = out.len();
+            self.value(data_type, is_key, out).map(|()| out.len() - start)
+        })
+    }
+
+    fn nullable_element(&mut self, data_type: &Type, out: &mut Vec<u8>) -> Result<(), Problem> {
+        if !self.null() {
+            return self.element(data_type, false, out);
+        }
+        out.extend_from_slice(&NULL);
+        Ok(())
+    }
+
+    /// Items after their count.
+    fn counted(
+        &mut self,
+        brackets: &str,
+        out: &mut Vec<u8>,
+        mut item: impl FnMut(&mut Self, &mut Vec<u8>) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
+        with_number_before(out, |out| self.items(brackets, |parser| item(parser, out)))
+    }
+
+    fn tuple(&mut self, elements: &[Type], out: &mut Vec<u8>) -> Result<(), Problem> {
+        let wrong_size = || format!("expected a tuple of {} values", elements.len());
+        let mut types = elements.iter();
+        self.items("([", |parser| parser.nullable_element(types.next().ok_or_else(wrong_size)?, out))?;
+        types.next().map_or(Ok(()), |_| Err(wrong_size()))
+    }
+
+    fn vector(&mut self, element: &Type, dimension: usize, out: &mut Vec<u8>) -> Result<(), Problem> {
+        let (width, mut value) = (element.fixed_width(), Vec::new());
+        let count = self.items("[", |parser| {
+            value.clear();
+            parser.value(element, false, &mut value).map(|()| super::write_sized(width, &value, out))
+        })?;
+        if count == dimension { Ok(()) } else { Err(format!("expected a vector of {dimension} values, not {count}")) }
+    }
+
+    /// Fields may come in any order, and those left out are null.
+    fn user(&mut self, user: &UserType, out: &mut Vec<u8>) -> Result<(), Problem> {
+        let start = out.len();
+        let mut found: Vec<Option<Range<usize>>> = vec![None; user.fields.len()];
+        self.items("{", |parser| {
+            let index = parser.field(user)?;
+            parser.expect(b':')?;
+            let (field_start, (name, data_type)) = (out.len(), &user.fields[index]);
+            parser.nullable_element(data_type, out)?;
+            found[index]
+                .replace(field_start..out.len())
+                .map_or(Ok(()), |_| Err(format!("the field {name} is there twice")))
+        })?;
+        let as_written = start..out.len();
+        for field in found {
+            match field {
+                Some(range) => out.extend_from_within(range),
+                None => out.extend_from_slice(&NULL),
+            }
+        }
+        out.drain(as_written);
+        Ok(())
+    }
+
+    fn field(&mut self, user: &UserType) -> Result<usize, Problem> {
+        let written = self.string()?.unwrap_or_else(|| self.bare(true).into());
+        let find = |name: &str| user.fields.iter().position(|field| field.0 == name);
+        // Cassandra's JSON keeps the quotes of a case-sensitive name.
+        let index =
+            find(&written).or_else(|| find(written.trim_matches('"'))).or_else(|| find(&written.to_lowercase()));
+        index.ok_or_else(|| format!("the type {} has no field {}", user.name, excerpt(&written)))
+    }
+
+    /// Reads items between commas, inside any of the opening brackets and its partner, and counts them.
+    fn items(
+        &mut self,
+        brackets: &str,
+        mut item: impl FnMut(&mut Self) -> Result<(), Problem>,
+    ) -> Result<usize, Problem> {
+        let close = match brackets.bytes().find(|&open| self.symbol(open)) {
+            Some(b'(') => b')',
+            Some(b'[') => b']',
+            Some(_) => b'}',
+            None => return Err(self.expected(&format!("'{}'", &brackets[..1]))),
+        };
+        let mut count = 0;
+        while !self.symbol(close) {
+            if count > 0 && !self.symbol(b',') {
+                return Err(self.expected(&format!("',' or '{}'", close as char)));
+            }
+            item(self)?;
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    /// A CQL or JSON string, if one comes next.
+    fn string(&mut self) -> Result<Option<Cow<'a, str>>, Problem> {
+        self.skip_space();
+        let split = match self.rest.as_bytes() {
+            [b'\'', ..] => split_quoted(self.rest, '\''),
+            [b'"', ..] => split_json_string(self.rest),
+            [b'$', b'$', ..] => self.rest[2..].split_once("$$").map(|(text, rest)| (text.into(), rest)),
+            _ => return Ok(None),
+        };
+        let (text, rest) = split.ok_or_else(|| self.expected("a string with valid escapes and a closing quote"))?;
+        self.rest = rest;
+        Ok(Some(text))
+    }
+
+    fn bare(&mut self, is_key: bool) -> &'a str {
+        let is_end = |byte| matches!(byte, b',' | b']' | b'}' | b')') || (is_key && byte == b':');
+        let (text, rest) = self.rest.split_at(self.rest.bytes().position(is_end).unwrap_or(self.rest.len()));
+        self.rest = rest;
+        text.trim_ascii_end()
+    }
+
+    fn null(&mut self) -> bool {
+        self.skip_space();
+        let before = self.rest;
+        let is_null = before.starts_with(['n', 'N']) && self.bare(true).eq_ignore_ascii_case("null");
+        if !is_null {
+            self.rest = before;
+        }
+        is_null
+    }
+
+    fn skip_space(&mut self) {
+        self.rest = self.rest.trim_ascii_start();
+    }
+
+    fn symbol(&mut self, symbol: u8) -> bool {
+        self.skip_space();
+        let found = self.rest.as_bytes().first() == Some(&symbol);
+        self.rest = &self.rest[usize::from(found)..];
+        found
+    }
+
+    fn expect(&mut self, symbol: u8) -> Result<(), Problem> {
+        if self.symbol(symbol) { Ok(()) } else { Err(self.expected(&format!("'{}'", symbol as char))) }
+    }
+
+    fn expected(&self, what: &str) -> Problem {
+        match self.rest {
+            "" => format!("expected {what} at the end"),
+            rest => format!("expected {what} at {}", excerpt(rest)),
+        }
+    }
+}
+
+fn split_json_string(text: &str) -> Option<(Cow<'_, str>, &str)> {
+    let end = 1 + text[1..].bytes().position(|byte| byte == b'"' || byte == b'\\')?;
+    if text.as_bytes()[end] == b'"' {
+        return Some((text[1..end].into(), &text[end + 1..]));
+    }
+    let mut strings = serde_json::Deserializer::from_str(text).into_iter::<String>();
+    Some((strings.next()?.ok()?.into(), &text[strings.byte_offset()..]))
+}
+
+/// Puts the length or count that `write` returns before what it appends.
+fn with_number_before(
+    out: &mut Vec<u8>,
+    write: impl FnOnce(&mut Vec<u8>) -> Result<usize, Problem>,
+) -> Result<(), Problem> {
+    let start = out.len();
+    out.extend_from_slice(&[0; 4]);
+    let number = write(out)? as i32;
+    if out.len() > MAX_STORED_BYTES {
+        return Err(format!("stored, it is larger than the limit of {} MiB", MAX_STORED_BYTES >> 20));
+    }
+    out[start..start + 4].copy_from_slice(&number.to_be_bytes());
+    Ok(())
+}
+
+/// Sorts the set or map at `start` by its keys, as Cassandra requires.
+fn sort(collection: &Type, key_type: &Type, start: usize, out: &mut Vec<u8>) -> Result<(), Problem> {
+    let is_map = matches!(collection, Type::Map(..));
+    let (mut keys, mut entries) = (Vec::with_capacity(2 * (out.len() - start)), Vec::with_capacity(16));
+    let (mut elements, mut at) = (Elements::of(collection, &out[start..]).flatten(), start + 4);
+    while let Some(key) = elements.next() {
+        let key_start = keys.len();
+        order::write(key_type, key, &mut keys);
+        let size = 4 + key.len() + if is_map { elements.next().map_or(0, |value| 4 + value.len()) } else { 0 };
+        entries.push((key_start..keys.len(), at..at + size));
+        at += size;
+    }
+    let key = |entry: &(Range<usize>, Range<usize>)| &keys[entry.0.clone()];
+    if entries.is_sorted_by(|a, b| key(a) < key(b)) {
+        return Ok(());
+    }
+
+    let count = entries.len();
+    entries.sort_by_key(key);
+    entries.dedup_by(|a, b| key(a) == key(b));
+    if is_map && entries.len() < count {
+        return Err("the map has one key twice".to_owned());
+    }
+    out.extend_from_slice(&(entries.len() as i32).to_be_bytes());
+    entries.into_iter().for_each(|(_, entry)| out.extend_from_within(entry));
+    out.drain(start..at);
+    Ok(())
+}
