@@ -27,27 +27,35 @@ pub fn cargo() -> Command {
     cargo
 }
 
-/// Builds `package` for debugging, once in this process, and returns the folder of its files.
-pub fn package(package: &str) -> PathBuf {
+/// Builds packages for debugging, once in this process, and returns the folder of their files.
+pub fn packages(names: &[impl AsRef<str>]) -> PathBuf {
     static BUILT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if let Some(folder) = env::var_os(PREBUILT) {
         return workspace().join(folder);
     }
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
-    if !built.contains(package) {
-        let status = cargo().args(["build", "--quiet", "--package", package]).status().expect("cargo starts");
-        assert!(status.success(), "cannot build {package}");
-        built.insert(package.to_owned());
+    let missing: Vec<_> =
+        names.iter().map(|name| name.as_ref().to_owned()).filter(|name| !built.contains(name)).collect();
+    if !missing.is_empty() {
+        let selection = missing.iter().map(|name| format!("--package={name}"));
+        let status = cargo().args(["build", "--quiet"]).args(selection).status().expect("cargo starts");
+        assert!(status.success(), "cannot build {}", missing.join(", "));
+        built.extend(missing);
     }
     target_dir().join("debug")
 }
 
 /// The binary of the package with the same name.
 pub fn binary(name: &str) -> PathBuf {
-    package(name).join(name)
+    packages(&[name]).join(name)
 }
 
 /// The shared library of the package `name`.
 pub fn library(name: &str) -> PathBuf {
-    package(name).join(format!("{}{}{}", consts::DLL_PREFIX, name.replace('-', "_"), consts::DLL_SUFFIX))
+    packages(&[name]).join(library_file(name))
+}
+
+/// What this system calls the shared library of the package `name`.
+pub fn library_file(name: &str) -> String {
+    format!("{}{}{}", consts::DLL_PREFIX, name.replace('-', "_"), consts::DLL_SUFFIX)
 }

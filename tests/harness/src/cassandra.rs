@@ -8,9 +8,9 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::java::{Jdk, QUICK_START};
-use crate::server::{Server, ServerFolder};
+use crate::server::Server;
 use crate::tls::{Authority, STORE_PASSWORD};
-use crate::{Tuning, free_port, maven, process, wait_until, write_file};
+use crate::{Scratch, Tuning, free_port, maven, process, wait_until, write_file};
 
 /// The versions under test, the default first.
 pub const VERSIONS: [&str; 4] = ["5.0.9", "4.1.10", "4.0.19", "3.11.19"];
@@ -116,7 +116,9 @@ impl Builder {
         }
         (1..cluster.nodes.len()).for_each(|index| cluster.wait_for_node(index));
         if self.login {
-            cluster.server(0).wait_until_ready(|server| server.log().contains("Created default superuser"));
+            wait_until("the superuser", Duration::from_secs(120), || {
+                (0..cluster.nodes.len()).any(|node| cluster.server(node).log().contains("Created default superuser"))
+            });
         }
         if self.nodes > 1 {
             (0..cluster.nodes.len()).for_each(|index| cluster.wait_until_all_are_up_for(index));
@@ -126,9 +128,9 @@ impl Builder {
 
     /// A cluster with no nodes yet, and the files that its tools need.
     fn cluster(&self, contact: SocketAddr, storage_port: u16) -> Cassandra {
-        let folder = ServerFolder::new("cdc-cassandra-");
-        write_file(&folder.path.join("cassandra.yaml"), self.common_yaml(storage_port));
-        write_file(&folder.path.join("logback.xml"), logback("ERROR"));
+        let folder = Scratch::new();
+        write_file(&folder.join("cassandra.yaml"), self.common_yaml(storage_port));
+        write_file(&folder.join("logback.xml"), logback("ERROR"));
         Cassandra { version: self.version.clone(), contact, storage_port, nodes: Vec::new(), folder }
     }
 
@@ -142,7 +144,7 @@ impl Builder {
 
     fn daemon(&self, cluster: &Cassandra, address: SocketAddr, jmx_port: u16) -> Command {
         let (ip, port) = (address.ip(), address.port());
-        let folder = cluster.folder.path.join(ip.to_string());
+        let folder = cluster.folder.join(ip.to_string());
         let thrift = if self.version.starts_with("3.") { "start_rpc: false" } else { "" };
         let yaml = format!(
             "{}cluster_name: harness\nnum_tokens: 16\nauto_bootstrap: false\nauto_snapshot: false\n\
@@ -203,7 +205,7 @@ pub struct Cassandra {
     contact: SocketAddr,
     storage_port: u16,
     nodes: Vec<Node>,
-    folder: ServerFolder,
+    folder: Scratch,
 }
 
 impl Cassandra {
@@ -263,7 +265,7 @@ impl Cassandra {
 
     /// A node's storage folder, which holds `data/<keyspace>/<table>-<id>/`.
     pub fn storage_folder(&self, node: usize) -> std::path::PathBuf {
-        self.folder.path.join(self.nodes[node].address.ip().to_string())
+        self.folder.join(self.nodes[node].address.ip().to_string())
     }
 
     /// `None` while the node is killed.
@@ -311,7 +313,7 @@ impl Cassandra {
     }
 
     fn tool(&self, class: &str, more_class_path: &str) -> Command {
-        let mut java = java_in(&self.folder.path, &self.version);
+        let mut java = java_in(self.folder.path(), &self.version);
         java.args(QUICK_START).args(["-Xmx512m", "-cp"]);
         java.arg(maven::cassandra(&self.version).class_path() + more_class_path);
         java.arg(format!("org.apache.cassandra.tools.{class}"));
@@ -319,7 +321,7 @@ impl Cassandra {
     }
 
     fn wait_for_node(&self, node: usize) {
-        self.server(node).wait_until_ready(|_| TcpStream::connect(self.nodes[node].address).is_ok());
+        self.server(node).wait_until_ready(|| TcpStream::connect(self.nodes[node].address).is_ok());
     }
 
     fn server(&self, node: usize) -> MutexGuard<'_, Server> {

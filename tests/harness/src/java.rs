@@ -70,7 +70,8 @@ impl Jdk {
 
 fn major_version(home: &Path) -> Option<u32> {
     // The launcher answers this without starting a JVM.
-    let answer = String::from_utf8(Command::new(home.join("bin/java")).arg("-fullversion").output().ok()?.stderr).ok()?;
+    let answer =
+        String::from_utf8(Command::new(home.join("bin/java")).arg("-fullversion").output().ok()?.stderr).ok()?;
     let version = answer.split('"').nth(1)?;
     version.strip_prefix("1.").unwrap_or(version).split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }

@@ -7,8 +7,10 @@ pub mod cassandra;
 pub mod java;
 pub mod maven;
 pub mod process;
+pub mod proxy;
 pub mod pulsar;
 pub mod pulsar_cli;
+mod reaper;
 mod server;
 pub mod tls;
 

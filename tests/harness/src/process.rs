@@ -7,16 +7,19 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 
-use crate::server::Reaper;
+use crate::reaper::Reaper;
 use crate::{build, wait_until};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(300);
 
-/// An empty folder outside the checkout, removed when dropped.
+/// An empty folder outside the checkout, removed when dropped or when this process ends.
 #[derive(Debug)]
-pub struct Scratch(TempDir);
+pub struct Scratch {
+    path: PathBuf,
+    _reaper: Reaper,
+}
 
 impl Default for Scratch {
     fn default() -> Self {
@@ -26,11 +29,12 @@ impl Default for Scratch {
 
 impl Scratch {
     pub fn new() -> Self {
-        Self(tempfile::Builder::new().prefix("cdc-test-").tempdir().expect("the temp folder is writable"))
+        let path = tempfile::Builder::new().prefix("cdc-test-").tempdir().expect("the temp folder is writable").keep();
+        Self { _reaper: Reaper::of_folder(&path), path }
     }
 
     pub fn path(&self) -> &Path {
-        self.0.path()
+        &self.path
     }
 
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {

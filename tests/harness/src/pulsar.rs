@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use sha2::Sha256;
 
 use crate::java::Jdk;
-use crate::server::{Server, ServerFolder};
+use crate::server::Server;
 use crate::tls::Authority;
-use crate::{Tuning, free_port, maven, write_file};
+use crate::{Scratch, Tuning, free_port, maven, write_file};
 
 /// The broker versions under test, the default first.
 pub const VERSIONS: [&str; 5] = ["4.2.4", "4.0.7", "3.0.7", "2.10.5", "5.0.1"];
@@ -114,9 +114,9 @@ impl Builder {
 
     pub fn start(self) -> Pulsar {
         let Self { version, conf, tuning, tls_ports } = self;
-        let folder = ServerFolder::new("cdc-pulsar-");
+        let folder = Scratch::new();
         let (port, web_port) = (free_port(), free_port());
-        let conf_file = folder.path.join("standalone.conf");
+        let conf_file = folder.join("standalone.conf");
         write_file(&conf_file, format!("{BASE_CONF}brokerServicePort={port}\nwebServicePort={web_port}\n{conf}"));
 
         let mut class_path = maven::pulsar_broker(&version).class_path();
@@ -126,7 +126,7 @@ impl Builder {
                 format!("{}:{class_path}", maven::pulsar_tools(&version).jar("jackson-annotations-").display());
         }
         let mut java = Jdk::require(java_version(&version)).java_opening(OPENED_PACKAGES);
-        java.current_dir(&folder.path).args(tuning.options()).args([
+        java.current_dir(folder.path()).args(tuning.options()).args([
             "-XX:MaxDirectMemorySize=3g",
             "-Dio.netty.tryReflectionSetAccessible=true",
             "-Dbookkeeper.metadata.bookie.drivers=org.apache.pulsar.metadata.bookkeeper.PulsarMetadataBookieDriver",
@@ -152,7 +152,7 @@ pub struct Pulsar {
     web_address: SocketAddr,
     tls_ports: Option<(u16, u16)>,
     /// `None` when someone else runs it.
-    owned: Option<(Mutex<Server>, ServerFolder)>,
+    owned: Option<(Mutex<Server>, Scratch)>,
 }
 
 impl Pulsar {
@@ -240,7 +240,7 @@ impl Pulsar {
         // The default namespace is the last thing that a first start makes.
         let admin = self.admin();
         self.server()
-            .wait_until_ready(|_| admin.request("GET", "namespaces/public/default/topics", &Value::Null).is_ok());
+            .wait_until_ready(|| admin.request("GET", "namespaces/public/default/topics", &Value::Null).is_ok());
     }
 
     fn server(&self) -> MutexGuard<'_, Server> {

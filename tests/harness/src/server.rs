@@ -1,11 +1,11 @@
 //! A server process that can be killed and started again, and never outlives this process.
 
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use crate::reaper::Reaper;
 use crate::{java, target_dir, wait_until};
 
 const START_LIMIT: Duration = Duration::from_secs(300);
@@ -26,58 +26,6 @@ impl Tuning {
             Self::QuickStart => [java::QUICK_START, &["-Xms1g", "-Xmx1g"]].concat(),
             Self::Throughput => vec!["-XX:+UseParallelGC", "-Xms3g", "-Xmx3g"],
         }
-    }
-}
-
-/// Runs a shell script when dropped, or when this process ends in any way, `kill -9` included.
-///
-/// The shell waits for the end of a pipe that only we hold. Unlike Linux's parent-death signal, that does not follow
-/// the spawning thread, so a server outlives the test that happened to start it.
-#[derive(Debug)]
-pub(crate) struct Reaper(Child);
-
-impl Reaper {
-    fn new(script: &str, argument: impl AsRef<std::ffi::OsStr>) -> Self {
-        let mut shell = Command::new("sh");
-        shell.arg("-c").arg(format!("read -r _; {script}")).arg("reaper").arg(argument);
-        // Its own process group keeps Ctrl-C from ending it first.
-        shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        Self(shell.spawn().expect("sh starts"))
-    }
-
-    pub(crate) fn of_process(child: &Child) -> Self {
-        Self::new(r#"kill -9 "$1""#, child.id().to_string())
-    }
-
-    fn of_folder(folder: &Path) -> Self {
-        // A server that is being killed may still be writing there.
-        Self::new(r#"rm -rf "$1" || { sleep 2; rm -rf "$1"; }"#, folder)
-    }
-
-    /// Ends the shell without running its script.
-    pub(crate) fn dismiss(&mut self) {
-        let _ = self.0.kill();
-    }
-}
-
-impl Drop for Reaper {
-    fn drop(&mut self) {
-        // `wait` closes the pipe first.
-        let _ = self.0.wait();
-    }
-}
-
-/// A temporary folder that is removed even when its owner is a static.
-#[derive(Debug)]
-pub(crate) struct ServerFolder {
-    pub(crate) path: PathBuf,
-    _reaper: Reaper,
-}
-
-impl ServerFolder {
-    pub(crate) fn new(prefix: &str) -> Self {
-        let path = tempfile::Builder::new().prefix(prefix).tempdir().expect("the temp folder is writable").keep();
-        Self { _reaper: Reaper::of_folder(&path), path }
     }
 }
 
@@ -127,7 +75,7 @@ impl Server {
         String::from_utf8_lossy(&bytes[self.log_start..]).into_owned()
     }
 
-    pub(crate) fn wait_until_ready(&mut self, mut ready: impl FnMut(&Self) -> bool) {
+    pub(crate) fn wait_until_ready(&mut self, mut ready: impl FnMut() -> bool) {
         let started = Instant::now();
         wait_until(&format!("{} to start; see {}", self.name, self.log.display()), START_LIMIT, || {
             let (child, _) = self.process.as_mut().expect("the server was started");
@@ -136,7 +84,7 @@ impl Server {
                 let tail: Vec<_> = log.lines().skip(log.lines().count().saturating_sub(40)).collect();
                 panic!("{} ended with {status}; the end of {}:\n{}", self.name, self.log.display(), tail.join("\n"));
             }
-            ready(self)
+            ready()
         });
         eprintln!("{} is ready after {:.1?}", self.name, started.elapsed());
     }

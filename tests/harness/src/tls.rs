@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
 use crate::java::{self, Jdk, QUICK_START};
-use crate::server::ServerFolder;
-use crate::{process, unique_name};
+use crate::{Scratch, process, unique_name};
 
 /// Opens every store, and every key in one.
 pub const STORE_PASSWORD: &str = "store-secret";
@@ -18,7 +17,7 @@ pub struct Authority {
     pub jks: PathBuf,
     pub pkcs12: PathBuf,
     /// Locked while keytool rewrites the store of all keys.
-    folder: Mutex<ServerFolder>,
+    folder: Mutex<Scratch>,
 }
 
 /// An RSA key and its certificate: as two PEM files (PKCS #8 for the key), and as two key stores.
@@ -32,7 +31,7 @@ pub struct Identity {
 
 impl Authority {
     pub fn new(name: &str) -> Self {
-        let folder = ServerFolder::new("cdc-tls-");
+        let folder = Scratch::new();
         let Identity { certificate: pem, jks, pkcs12, .. } = generate(&folder, "ca", name, &["-ext", "bc:c"], "trust");
         Self { pem, jks, pkcs12, folder: Mutex::new(folder) }
     }
@@ -63,14 +62,14 @@ impl Authority {
     }
 }
 
-fn generate(folder: &ServerFolder, alias: &str, common_name: &str, options: &[&str], kind: &str) -> Identity {
+fn generate(folder: &Scratch, alias: &str, common_name: &str, options: &[&str], kind: &str) -> Identity {
     let mut keytool = Jdk::require(17).command("keytool");
-    keytool.current_dir(&folder.path).args(QUICK_START.iter().map(|option| format!("-J{option}")));
+    keytool.current_dir(folder.path()).args(QUICK_START.iter().map(|option| format!("-J{option}")));
     keytool.args(["-genkeypair", "-keystore", "keys.p12", "-storepass", STORE_PASSWORD, "-alias", alias]);
     keytool.args(["-keyalg", "RSA", "-keysize", "2048", "-validity", "30", "-dname", &format!("CN={common_name}")]);
     process::run(keytool.args(options)).succeeds();
     let mut export = java::helper("WriteStores", ".");
-    process::run(export.current_dir(&folder.path).args(["keys.p12", STORE_PASSWORD, alias, kind])).succeeds();
-    let file = |extension| folder.path.join(alias).with_extension(extension);
+    process::run(export.current_dir(folder.path()).args(["keys.p12", STORE_PASSWORD, alias, kind])).succeeds();
+    let file = |extension| folder.join(alias).with_extension(extension);
     Identity { certificate: file("pem"), key: file("key"), jks: file("jks"), pkcs12: file("p12") }
 }
