@@ -8,6 +8,8 @@ pub mod journal;
 mod launch;
 mod metrics;
 mod patience;
+#[doc(hidden)]
+pub mod plugin;
 mod progress;
 mod rate;
 pub mod secret;

@@ -1,0 +1,53 @@
+package cassandracdc.bridge;
+
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.io.UncheckedIOException;
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.List;
+
+/**
+ * What the plugin said of itself when it was packed, so that listing its commands loads no native code.
+ *
+ * <p>The resource has one entry a line: depth (0 the tool, 1 a command, 2 a flag), kind, names and help, between tabs.
+ * It is written and read by the same release.
+ */
+final class Description {
+    /** The plugin's name for the tool; {@code switch} or {@code value} for a flag. */
+    final String kind;
+    final String[] names;
+    final String help;
+    final List<Description> children = new ArrayList<>();
+
+    private Description(String[] fields) {
+        kind = fields[1];
+        names = fields[2].split(" ");
+        help = fields[3];
+    }
+
+    static Description ofPackedTool() {
+        List<Description> path = new ArrayList<>();
+        try (BufferedReader lines = new BufferedReader(
+                new InputStreamReader(Description.class.getResourceAsStream("tool.tsv"), StandardCharsets.UTF_8))) {
+            for (String line = lines.readLine(); line != null; line = lines.readLine()) {
+                String[] fields = line.split("\t", -1);
+                int depth = Integer.parseInt(fields[0]);
+                Description entry = new Description(fields);
+                path.subList(depth, path.size()).clear();
+                path.add(entry);
+                if (depth > 0) {
+                    path.get(depth - 1).children.add(entry);
+                }
+            }
+        } catch (IOException e) {
+            throw new UncheckedIOException(e);
+        }
+        return path.get(0);
+    }
+
+    String name() {
+        return names[0];
+    }
+}
