@@ -1,0 +1,20 @@
+//! What the tests share. All of it blocks, so tests are plain functions.
+
+mod cql;
+mod events;
+mod packed;
+mod table;
+
+use std::sync::LazyLock;
+
+pub use cql::Cql;
+pub use events::{Event, read_events, read_with_java};
+pub use packed::{bridge, packed};
+pub use table::Table;
+use tokio::runtime::Runtime;
+
+/// Runs a future on the runtime that all tests share. Sessions outlive the test that opened them.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("threads start"));
+    RUNTIME.block_on(future)
+}

@@ -1,0 +1,28 @@
+use clap::Parser;
+use xtask::{demo, flags, package, servers, test};
+
+/// The project's tasks
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Backfill a table through pulsar-admin, on real servers, and show the events
+    Demo(demo::Options),
+    /// Write docs/flags.md from the tools' own flags
+    Flags(flags::Options),
+    /// Build the NAR, the jar and the tarball
+    Package(package::Options),
+    /// Run a Cassandra and a Pulsar for tests to reuse, until Ctrl-C
+    Servers,
+    /// Run the formatter, the linters and all tests
+    Test(test::Options),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Demo(options) => demo::run(&options),
+        Task::Flags(options) => flags::run(&options),
+        Task::Package(options) => package::run(&options),
+        Task::Servers => servers::run(),
+        Task::Test(options) => test::run(&options),
+    }
+}

@@ -1,0 +1,103 @@
+//! The NAR and the jar: the same classes and libraries, with different metadata.
+
+use std::fmt::Write;
+use std::path::{self, Path, PathBuf};
+
+use harness::java::Jdk;
+use harness::{Scratch, maven, process};
+use plugin_api::{CommandSpec, FlagSpec, Takes};
+
+use super::{Build, copy};
+use crate::execute;
+use crate::tools::{SHIM, VERSION, help_line, one_line};
+
+const JAVA_PACKAGE: &str = "cassandracdc.bridge";
+
+/// The compiled classes of java-bridge.
+pub struct Bridge(Scratch);
+
+impl Bridge {
+    /// Any compiler warning is a failure.
+    pub fn compile() -> anyhow::Result<Self> {
+        let output = Scratch::new();
+        let mut mvn = maven::mvn();
+        mvn.current_dir(harness::workspace().join("java-bridge")).arg("compile").arg(format!("-Drevision={VERSION}"));
+        let compiled = process::run(mvn.arg(format!("-Dbridge.directory={}", output.path().display())));
+        anyhow::ensure!(compiled.status.success(), "{compiled}");
+        Ok(Self(output))
+    }
+
+    /// Adds the shim and the plugin of the package `plugin` from each build, and the plugin's description.
+    pub fn carrying(&self, plugin: &str, spec: &CommandSpec, builds: &[Build]) -> anyhow::Result<Payload<'_>> {
+        let resources = Scratch::new();
+        let folder = resources.join(JAVA_PACKAGE.replace('.', "/"));
+        for build in builds {
+            for library in [SHIM, plugin].map(|package| build.library(package)) {
+                let name = library.file_name().expect("a library is a file");
+                copy(&library, &folder.join("native").join(build.platform.to_string()).join(name))?;
+            }
+        }
+        harness::write_file(&folder.join("tool.tsv"), description(plugin, spec)?);
+        copy(&harness::workspace().join("LICENSE"), &resources.join("META-INF/LICENSE"))?;
+        Ok(Payload { bridge: self, resources, tool: spec.name.to_string() })
+    }
+}
+
+pub struct Payload<'a> {
+    bridge: &'a Bridge,
+    resources: Scratch,
+    tool: String,
+}
+
+impl Payload<'_> {
+    pub fn write_nar(&self, out: &Path) -> anyhow::Result<PathBuf> {
+        let tool = &self.tool;
+        let factory =
+            format!("name: {tool}\nfactoryClass: {JAVA_PACKAGE}.AdminCommandFactory\ndescription: {tool} {VERSION}\n");
+        let extras = Scratch::new();
+        extras.write("META-INF/services/command_factory.yml", factory);
+        // Pulsar warns if this folder is missing.
+        std::fs::create_dir(extras.join("META-INF/bundled-dependencies"))?;
+        self.write(&out.join(format!("pulsar-cassandra-admin-{VERSION}-nar.nar")), "", &extras)
+    }
+
+    pub fn write_jar(&self, out: &Path) -> anyhow::Result<PathBuf> {
+        let manifest = format!("Main-Class: {JAVA_PACKAGE}.Main\nEnable-Native-Access: ALL-UNNAMED\n");
+        self.write(&out.join(format!("backfill-cli-{VERSION}-all.jar")), &manifest, &Scratch::new())
+    }
+
+    /// The JDK's `jar` writes each folder's entry before its files, which older Pulsar releases need.
+    fn write(&self, archive: &Path, manifest: &str, extras: &Scratch) -> anyhow::Result<PathBuf> {
+        let scratch = Scratch::new();
+        let manifest = scratch.write("manifest", format!("Implementation-Version: {VERSION}\n{manifest}"));
+        let mut jar = Jdk::require(17).command("jar");
+        jar.arg("--create").arg("--file").arg(path::absolute(archive)?).arg("--manifest").arg(manifest);
+        for folder in [&self.bridge.0.join("classes"), self.resources.path(), extras.path()] {
+            jar.arg("-C").arg(folder).arg(".");
+        }
+        execute(&mut jar)?;
+        Ok(archive.to_owned())
+    }
+}
+
+/// The text that the bridge's `Description` reads.
+fn description(plugin: &str, tool: &CommandSpec) -> Result<String, std::fmt::Error> {
+    // picocli takes help for a format string, and JCommander would show an escape as it is.
+    let plain = |help: &str| one_line(help).replace('%', " percent");
+    let mut text = format!("0\t{plugin}\t{}\t{}\n", tool.name, plain(&tool.summary));
+    for command in &tool.subcommands {
+        writeln!(text, "1\tcommand\t{}\t{}", command.name, plain(&command.summary))?;
+        // Declaring -h breaks every command of a pulsar-admin that parses with JCommander.
+        for flag in command.flags.iter().filter(|flag| flag.takes != Takes::Over && !flag.names.is_empty()) {
+            let kind = if is_switch(flag) { "switch" } else { "value" };
+            writeln!(text, "2\t{kind}\t{}\t{}", flag.names.join(" "), plain(&help_line(flag, &flag.summary)))?;
+        }
+    }
+    Ok(text)
+}
+
+/// The host's switches can only say yes, so one that is on by default has to take a value there.
+fn is_switch(flag: &FlagSpec) -> bool {
+    let on_by_default = flag.default.as_ref().into_option().is_some_and(|value| value == "true");
+    flag.takes == Takes::Nothing || flag.takes == Takes::OptionalBoolean && !on_by_default
+}

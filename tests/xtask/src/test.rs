@@ -1,0 +1,78 @@
+//! Every check, the cheapest first.
+
+use std::process::Command;
+
+use anyhow::ensure;
+use harness::build::{PREBUILT, cargo};
+use harness::{cassandra, pulsar, target_dir};
+
+use crate::package::Bridge;
+use crate::prerequisites::{self, CLIPPY, JDK, MAVEN, Need, RUSTFMT};
+use crate::{execute, flags, step};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Then run the integration tests on every other version of Cassandra and Pulsar
+    #[arg(long)]
+    matrix: bool,
+
+    /// Skip the formatter, the linters and the check of the flag reference
+    #[arg(long)]
+    no_lint: bool,
+
+    /// For the test binaries, such as a part of a test's name
+    #[arg(last = true)]
+    arguments: Vec<String>,
+}
+
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    let pairs = if options.matrix { other_versions() } else { Vec::new() };
+    let mut needs = vec![JDK, MAVEN, RUSTFMT, CLIPPY];
+    let defaults = (cassandra::default_version(), pulsar::default_version());
+    for (cassandra, pulsar) in pairs.iter().copied().chain([(&*defaults.0, &*defaults.1)]) {
+        needs.extend([cassandra::java_version(cassandra), pulsar::java_version(pulsar)].map(Need::Jdk));
+    }
+    prerequisites::check(&needs)?;
+
+    if !options.no_lint {
+        step("rustfmt");
+        execute(cargo().args(["fmt", "--all", "--check"]))?;
+        step("javac");
+        Bridge::compile()?;
+        step("clippy");
+        execute(cargo().args(["clippy", "--workspace", "--all-targets", "--", "--deny=warnings"]))?;
+    }
+    // One selection of packages throughout gives one set of features, so that nothing is compiled twice.
+    step("build");
+    execute(cargo().args(["build", "--workspace", "--all-targets"]))?;
+    if !options.no_lint {
+        flags::check(&target_dir().join("debug"))?;
+    }
+    step("tests");
+    execute(&mut tests(&[], options))?;
+
+    let mut failed = Vec::new();
+    for (cassandra, pulsar) in pairs {
+        let servers = format!("Cassandra {cassandra} with Pulsar {pulsar}");
+        step(&servers);
+        let mut tests = tests(&["--test", "*"], options);
+        if execute(tests.env(cassandra::VERSION_VARIABLE, cassandra).env(pulsar::VERSION_VARIABLE, pulsar)).is_err() {
+            failed.push(servers);
+        }
+    }
+    ensure!(failed.is_empty(), "tests failed on {}", failed.join("; "));
+    Ok(())
+}
+
+fn tests(selection: &[&str], options: &Options) -> Command {
+    let mut tests = cargo();
+    tests.args(["test", "--workspace", "--no-fail-fast"]).args(selection).arg("--").args(&options.arguments);
+    tests.env(PREBUILT, target_dir().join("debug"));
+    tests
+}
+
+/// Pairs in which each version appears at least once. The two servers never meet, so all pairs would prove no more.
+fn other_versions() -> Vec<(&'static str, &'static str)> {
+    let count = cassandra::VERSIONS.len().max(pulsar::VERSIONS.len());
+    cassandra::VERSIONS.into_iter().cycle().zip(pulsar::VERSIONS.into_iter().cycle()).take(count).skip(1).collect()
+}
