@@ -66,7 +66,9 @@ impl Layout {
             columns.filter(|(index, column)| is_kind(column.kind) && is_written(*index)).map(stored).collect()
         };
         let sorted = |mut columns: Vec<StoredColumn>| {
-            columns.sort_by(|a, b| (a.multi_cell, &a.name).cmp(&(b.multi_cell, &b.name)));
+            // `ColumnMetadata.comparisonOrder` compares a name's first byte as signed, and the rest as unsigned.
+            columns
+                .sort_by_cached_key(|column| (column.multi_cell, column.name.as_bytes()[0] as i8, column.name.clone()));
             columns
         };
         Layout {

@@ -118,19 +118,23 @@ fn shards_load_as_slices_of_the_ring_that_make_up_the_whole() {
 }
 
 #[test]
-fn the_bloom_filter_and_the_estimate_of_partitions_work() {
-    let target = Target::create("(k int PRIMARY KEY)");
-    target.import(&numbers(50_000), &[]);
-    let keys = (49_000..53_000).map(|key| key.to_string()).collect::<Vec<_>>().join(",");
-    assert_eq!(
-        raw_rows(Cql::shared(), &format!("SELECT k FROM {}.t WHERE k IN ({keys})", target.keyspace)).len(),
-        1000
-    );
+fn the_bloom_filter_and_the_estimate_of_partitions_are_as_good_as_cassandras() {
+    let [loaded, inserted] = [(); 2].map(|()| Target::create("(k int PRIMARY KEY)"));
+    loaded.import(&numbers(12_000), &[]);
+    let insert = format!("INSERT INTO {}.t (k) VALUES (?)", inserted.keyspace);
+    Cql::shared().execute_each(&insert, (0..12_000).map(|key| (key,)));
+    nodetool(Cassandra::shared(), &["flush", &inserted.keyspace]);
 
-    let statistics = nodetool(Cassandra::shared(), &["tablestats", &format!("{}.t", target.keyspace)]);
-    let figure = |label| {
-        statistics.lines().find_map(|line| line.trim().strip_prefix(label)?.trim().parse::<u32>().ok()).unwrap()
+    let keys = (11_000..15_000).map(|key| key.to_string()).collect::<Vec<_>>().join(",");
+    let [ours, theirs] = [loaded, inserted].map(|Target { keyspace, .. }| {
+        assert_eq!(raw_rows(Cql::shared(), &format!("SELECT k FROM {keyspace}.t WHERE k IN ({keys})")).len(), 1000);
+        nodetool(Cassandra::shared(), &["tablestats", &keyspace])
+    });
+    let figure = |statistics: &str, label| -> u32 {
+        statistics.lines().find_map(|line| line.trim().strip_prefix(label)?.trim().parse().ok()).unwrap()
     };
-    assert!((5..60).contains(&figure("Bloom filter false positives:")), "{statistics}");
-    assert!((48_000..52_000).contains(&figure("Number of partitions (estimate):")), "{statistics}");
+    // One in a hundred of the 3,000 absent keys.
+    assert!((10..60).contains(&figure(&ours, "Bloom filter false positives:")), "{ours}");
+    let label = "Number of partitions (estimate):";
+    assert_eq!(figure(&ours, label), figure(&theirs, label));
 }

@@ -98,7 +98,10 @@ impl Generator {
             1 => Type::Map(self.data_type(depth, true).into(), self.data_type(depth, ordered).into()),
             2 => Type::Tuple(several(self)),
             3 => {
+                // sstableloader 5.0.9 streams nothing to a cluster in which a user type holds a vector.
+                let had_vectors = std::mem::take(&mut self.has_vectors);
                 let (fields, name) = (several(self), format!("u{}", self.user_types.len()));
+                self.has_vectors = had_vectors;
                 let declared: Vec<_> =
                     fields.iter().zip(0..).map(|(one, at)| format!("{} {}", field_name(at), one.frozen())).collect();
                 self.user_types.push(format!("{name} ({})", declared.join(", ")));
@@ -124,8 +127,9 @@ impl Generator {
                 ("{}{}", all.iter().enumerate().rev().map(|(at, one)| entry(&name(at), &self.nullable(one))).collect())
             }
             Type::Map(key, value) => {
-                // Two spellings of a container can be one key, which the tool refuses.
-                let count = if matches!(**key, Type::Scalar(_)) { count } else { count.min(1) };
+                // Two spellings of a container can be one key, which the tool refuses. Cassandra takes a nested `{}`
+                // for a set, and fails.
+                let count = if matches!(**key, Type::Scalar(_)) { count + 1 } else { 1 };
                 let mut keys: Vec<_> = (0..count).map(|_| self.value(key)).collect();
                 keys.sort_by(|a, b| a.cql.cmp(&b.cql));
                 keys.dedup_by(|a, b| a.cql == b.cql);

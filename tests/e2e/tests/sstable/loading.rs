@@ -40,7 +40,7 @@ pub fn load(cassandra: &Cassandra, route: Route, folder: &Path) {
     let names: Vec<_> = folder.iter().map(|name| name.to_str().unwrap()).collect();
     let [.., keyspace, table] = names[..] else { panic!("{folder:?} names no table") };
     match route {
-        Route::Stream => drop(process::run(cassandra.sstableloader().arg(folder)).succeeds()),
+        Route::Stream => println!("{}", process::run(cassandra.sstableloader().arg(folder)).succeeds()),
         Route::Import if cassandra.version() >= "4" => {
             drop(nodetool(cassandra, &["import", keyspace, table, folder.to_str().unwrap()]))
         }

@@ -154,18 +154,21 @@ fn insert(cql: &Cql, statements: Vec<String>) {
 }
 
 fn compare(cql: &Cql, case: &Case, route: Route, after: &str) {
+    println!("after {after}: {}{}", case.create_types().concat(), case.create_table(&table_for(route)));
     let sampled = case.rows.iter().step_by(case.rows.len() / SAMPLED_ROWS + 1);
-    for condition in sampled.flat_map(|row| conditions(case, row)).chain([String::new()]) {
+    for condition in [String::new()].into_iter().chain(sampled.flat_map(|row| conditions(case, row))) {
         let rows = |table: &str| raw_rows(cql, &format!("SELECT * FROM {}.{table} {condition}", case.keyspace));
         let (expected, found) = (rows(INSERTED), rows(&table_for(route)));
         assert!(!expected.is_empty() || condition.contains('<'), "nothing was inserted {condition}");
         assert!(
             expected == found,
-            "after {after}, {} rows in place of {} {condition}\n{}\nfirst difference: {:?}",
+            "{} rows in place of {} {condition}\na value that is missing, with its place in the row: {:02x?}",
             found.len(),
             expected.len(),
-            case.create_table(&table_for(route)),
-            expected.iter().zip(&found).find(|(expected, found)| expected != found),
+            expected
+                .iter()
+                .flat_map(|row| row.iter().enumerate())
+                .find(|(at, value)| found.iter().all(|row| row[*at] != **value)),
         );
     }
 }
