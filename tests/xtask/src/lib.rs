@@ -1,5 +1,6 @@
 //! The project's tasks, a module each. It is a library so that tests can pack what they run.
 
+pub mod bench;
 pub mod demo;
 pub mod flags;
 pub mod package;

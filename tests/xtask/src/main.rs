@@ -1,10 +1,12 @@
 use clap::Parser;
-use xtask::{demo, flags, package, servers, test};
+use xtask::{bench, demo, flags, package, servers, test};
 
 /// The project's tasks
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Time a tool beside the one that it replaces
+    Bench(bench::Options),
     /// Backfill a table through pulsar-admin, on real servers, and show the events
     Demo(demo::Options),
     /// Write docs/flags.md from the tools' own flags
@@ -19,6 +21,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Bench(options) => bench::run(&options),
         Task::Demo(options) => demo::run(&options),
         Task::Flags(options) => flags::run(&options),
         Task::Package(options) => package::run(&options),

@@ -1,0 +1,33 @@
+//! Benchmarks. Each runs a tool beside its rival in one go and prints a Markdown table; run them on an idle machine.
+
+pub mod measure;
+mod sstable;
+
+use std::path::PathBuf;
+
+use crate::{execute, step};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(subcommand)]
+    benchmark: Benchmark,
+}
+
+#[derive(clap::Subcommand)]
+enum Benchmark {
+    /// csv-to-sstable beside Cassandra's CQLSSTableWriter
+    Sstable(sstable::Options),
+}
+
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    match &options.benchmark {
+        Benchmark::Sstable(options) => sstable::run(options),
+    }
+}
+
+/// Builds the tool of this name for release, and returns its binary.
+fn release_binary(name: &str) -> anyhow::Result<PathBuf> {
+    step(format_args!("build {name}"));
+    execute(harness::build::cargo().args(["build", "--release", "--package", name]))?;
+    Ok(harness::target_dir().join("release").join(name))
+}
