@@ -1,0 +1,74 @@
+use std::fs::File;
+
+use harness::process;
+
+use crate::{CLEAN, Folder, data_of, many_rows};
+
+#[test]
+fn other_spellings_of_the_same_rows_give_the_same_data() {
+    let clean = data_of(CLEAN, &[]);
+    let spellings: [(&[u8], &[&str]); 9] = [
+        ("\u{feff}Export\r\n\r\nSeen;ID ;Note;x\r\n;2;a, b;7\r\n;;;\r\n2023-03-02T10:11:12Z; 1;Zoë;8".as_bytes(), &[]),
+        (b"id,note,seen\n1,Zo\xeb,2023-03-02 10:11:12\n2,\"a, b\",\n", &["--encoding", "windows-1252"]),
+        ("Zoë,1,1677751872\n\"a, b\",2,\n".as_bytes(), &["--no-header", "--date-pattern", "seconds"]),
+        (
+            "1#x#Zoë#1677751872000\n2#y#a, b#".as_bytes(),
+            &["--columns=id,z,note,seen", "--ignore-columns=z", "--delimiter=#"],
+        ),
+        (&CLEAN.replace("10:11", "11:11").into_bytes(), &["--time-zone", "Europe/Berlin"]),
+        (&CLEAN.replace("10:11", "05:11").into_bytes(), &["--time-zone", "-05:00"]),
+        (&CLEAN.replace("2023-03-02", "2/3/2023").into_bytes(), &["--date-pattern", "seen=d/M/yyyy HH:mm:ss"]),
+        (&CLEAN.replace(",\n", ",NULL\n").into_bytes(), &["--null-text", "NULL"]),
+        (&CLEAN.replace("seen\n", "seen\n2,replaced,2020-01-01\n").into_bytes(), &[]),
+    ];
+    for (csv, flags) in spellings {
+        assert!(data_of(csv, flags) == clean, "{} {flags:?}", String::from_utf8_lossy(csv));
+    }
+    assert!(data_of(CLEAN.replace("Zoë", "Zoe"), &[]) != clean);
+}
+
+#[test]
+fn files_and_standard_input_are_read_in_turn_and_the_later_row_wins() {
+    let folder = Folder::with_input("id,note,seen\n1,old,\n");
+    let piped = File::open(folder.0.write("piped.csv", CLEAN)).unwrap();
+    let run = process::spawn_with_input(&mut folder.command(&["in.csv", "-"]), piped).wait();
+    run.succeeds().says("Wrote 2 rows in 2 partitions to 1 SSTable").says("Left out 1 row that a later row");
+    assert!(folder.data() == data_of(CLEAN, &[]));
+}
+
+#[test]
+fn sorting_on_disk_gives_the_same_data_as_sorting_in_memory() {
+    let stale = many_rows(0..20_000).replace("of many", "stale") + &many_rows(0..40_000).replace("id,note,seen\n", "");
+    assert!(data_of(stale, &["--memory", "1MiB"]) == data_of(many_rows((0..40_000).rev()), &[]));
+}
+
+#[test]
+fn a_column_that_may_be_misnamed_is_refused_until_it_is_ignored() {
+    let folder = Folder::with_input("id,notes\n1,a\n");
+    folder
+        .convert(&[])
+        .exits_with(2)
+        .says("no column \"notes\", and the file lacks note, seen")
+        .says("did you mean note?");
+    folder.convert(&["--ignore-columns", "notes"]).succeeds();
+    assert!(folder.data() == data_of("id\n1\n", &[]));
+}
+
+#[test]
+fn impossible_requests_are_refused_before_any_work() {
+    let folder = Folder::with_input(CLEAN);
+    folder.0.write("fewer.csv", "id,note\n1,a\n");
+    for (flags, cause) in [
+        (&["fewer.csv"][..], "in.csv: it has other columns than fewer.csv"),
+        (&["in.csv", "absent.csv"], "cannot read absent.csv"),
+        (&["--columns", "note,seen"], "the key column id must be"),
+        (&["--columns", "id,nte"], "did you mean note?"),
+        (&["--date-pattern", "note=yyyy"], "note holds no dates"),
+        (&["--ttl", "7300d"], "ends after 2038-01-19"),
+        (&["--table", "other"], "the schema has ks.t"),
+        (&["--time-zone", "Berlin"], "expected a zone"),
+    ] {
+        folder.convert(flags).exits_with(2).says(cause);
+    }
+    assert!(folder.files("out").is_empty());
+}
