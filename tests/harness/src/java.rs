@@ -83,6 +83,14 @@ pub fn helper(class: &str, class_path: &str) -> Command {
 
 /// As [`helper`], on any JDK and with more options for the JVM.
 pub fn helper_on(jdk: &Jdk, class: &str, class_path: &str, options: &[&str]) -> Command {
+    let mut java = jdk.command("java");
+    java.args(QUICK_START).arg("-Dfile.encoding=UTF-8").args(options);
+    java.arg("-cp").arg(class_path_with(jdk, class, class_path)).arg(class);
+    java
+}
+
+/// `class_path`, with the compiled helper before it.
+pub(crate) fn class_path_with(jdk: &Jdk, class: &str, class_path: &str) -> String {
     let source = workspace().join("tests/java").join(format!("{class}.java"));
     let text = fs::read(&source).unwrap_or_else(|error| panic!("cannot read {}: {error}", source.display()));
     let mut hasher = DefaultHasher::new();
@@ -94,8 +102,5 @@ pub fn helper_on(jdk: &Jdk, class: &str, class_path: &str, options: &[&str]) -> 
         javac.args(["-Xlint:all,-path,-classfile", "-Werror", "-proc:none", "-encoding", "UTF-8", "-cp", class_path]);
         process::run(javac.arg("-d").arg(folder).arg(&source)).succeeds();
     });
-    let mut java = jdk.command("java");
-    java.args(QUICK_START).arg("-Dfile.encoding=UTF-8").args(options);
-    java.arg("-cp").arg(format!("{}:{class_path}", classes.display())).arg(class);
-    java
+    format!("{}:{class_path}", classes.display())
 }

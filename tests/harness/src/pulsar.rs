@@ -11,7 +11,7 @@ use hmac::{Hmac, Mac};
 use serde_json::{Value, json};
 use sha2::Sha256;
 
-use crate::java::Jdk;
+use crate::java::{Jdk, class_path_with};
 use crate::server::Server;
 use crate::tls::Authority;
 use crate::{Scratch, Tuning, free_port, maven, write_file};
@@ -23,7 +23,8 @@ pub const VERSION_VARIABLE: &str = "CDC_TEST_PULSAR_VERSION";
 pub const SUPERUSER: &str = "admin";
 
 const TOKEN_KEY: &[u8; 32] = b"signs tokens in loopback tests.\n";
-const OPENED_PACKAGES: &str = "java.base/java.io java.base/java.lang java.base/java.nio java.base/java.util.zip
+const OPENED_PACKAGES: &str = "java.base/java.io java.base/java.lang java.base/java.net java.base/java.nio
+    java.base/java.util.zip
     java.base/sun.net java.base/sun.nio.ch java.base/jdk.internal.misc java.base/jdk.internal.platform
     java.management/sun.management jdk.management/com.sun.management.internal";
 const BASE_CONF: &str = "clusterName=standalone
@@ -125,16 +126,23 @@ impl Builder {
             class_path =
                 format!("{}:{class_path}", maven::pulsar_tools(&version).jar("jackson-annotations-").display());
         }
-        let mut java = Jdk::require(java_version(&version)).java_opening(OPENED_PACKAGES);
+        let jdk = Jdk::require(java_version(&version));
+        let mut java = jdk.java_opening(OPENED_PACKAGES);
         java.current_dir(folder.path()).args(tuning.options()).args([
             "-XX:MaxDirectMemorySize=3g",
             "-Dio.netty.tryReflectionSetAccessible=true",
             "-Dbookkeeper.metadata.bookie.drivers=org.apache.pulsar.metadata.bookkeeper.PulsarMetadataBookieDriver",
             "-Dbookkeeper.metadata.client.drivers=org.apache.pulsar.metadata.bookkeeper.PulsarMetadataClientDriver",
         ]);
-        java.args(["-cp", &class_path, "org.apache.pulsar.PulsarStandaloneStarter", "--config"]).arg(conf_file);
+        let has_zookeeper = version.starts_with("2.");
+        if has_zookeeper {
+            java.args(["-cp", &class_path_with(&jdk, "OnLoopback", &class_path), "OnLoopback"]);
+        } else {
+            java.args(["-cp", &class_path]);
+        }
+        java.args(["org.apache.pulsar.PulsarStandaloneStarter", "--config"]).arg(conf_file);
         java.args(["--no-functions-worker", "--no-stream-storage", "--bookkeeper-port", &free_port().to_string()]);
-        if version.starts_with("2.") {
+        if has_zookeeper {
             java.args(["--zookeeper-port", &free_port().to_string()]);
         }
         let server = Mutex::new(Server::start(format!("pulsar-{version}-{port}"), java));
@@ -234,6 +242,10 @@ impl Pulsar {
     pub fn restart(&self) {
         self.server().restart();
         self.wait_until_ready();
+        if self.version.starts_with("2.") {
+            // The dead broker owns its topics until its 30 s ZooKeeper session expires, and nothing shows when.
+            std::thread::sleep(Duration::from_secs(35));
+        }
     }
 
     fn wait_until_ready(&self) {

@@ -23,7 +23,8 @@ pub enum Tuning {
 impl Tuning {
     pub(crate) fn options(self) -> Vec<&'static str> {
         match self {
-            Self::QuickStart => [java::QUICK_START, &["-Xms1g", "-Xmx1g"]].concat(),
+            // Cassandra touches and locks all of its first heap, which takes seconds for a large one.
+            Self::QuickStart => [java::QUICK_START, &["-Xms192m", "-Xmx1g"]].concat(),
             Self::Throughput => vec!["-XX:+UseParallelGC", "-Xms3g", "-Xmx3g"],
         }
     }

@@ -1,13 +1,15 @@
 //! Each package does its work away from the checkout.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
-use harness::Scratch;
 use harness::java::{Jdk, QUICK_START};
-use harness::process::run;
+use harness::process::{run, spawn};
+use harness::{Scratch, cassandra, pulsar};
+use xtask::package::Build;
 use xtask::tools::VERSION;
 
-use crate::support::{Table, packed, read_with_java};
+use crate::support::{Table, bridge, packed, read_with_java};
 
 fn jar(scratch: &Scratch) -> Command {
     let mut java = Jdk::require(17).command("java");
@@ -21,7 +23,7 @@ fn the_jar_backfills_with_no_subcommand() {
     run(jar(&table.scratch).args(table.flags())).succeeds().says("Sent mutations=10,");
     assert_eq!(table.assert_sent(0..10), 0);
 
-    let by_java: Vec<_> = read_with_java(table.pulsar, &[table.topic()]);
+    let by_java = read_with_java(table.pulsar, &[table.topic()]);
     let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     let keys: Vec<_> = table.events().iter().map(|event| hex(&event.key)).collect();
     assert_eq!(by_java.iter().filter_map(|line| line["key"].as_str()).collect::<Vec<_>>(), keys);
@@ -39,6 +41,26 @@ fn the_jar_has_the_binarys_help_version_and_exit_codes() {
     let (by_jar, by_binary) = (run(jar(&scratch).args(table.flags())), run(&mut table.backfill()));
     assert!(!by_binary.status.success(), "{by_binary}");
     assert_eq!((by_jar.code(), &by_jar.stderr), (by_binary.code(), &by_binary.stderr));
+}
+
+/// On the JDKs that the servers under test need anyway, so the matrix covers Java 8 to 25.
+#[test]
+fn a_jar_drains_on_sigterm_on_old_and_new_jvms() {
+    let (scratch, plugin) = (Scratch::new(), "sample-plugin");
+    let build = Build::for_host(&[plugin.to_owned()], true).unwrap();
+    let payload = bridge().carrying(plugin, &build.describe(plugin).unwrap(), &[build]).unwrap();
+    let jar = payload.write_jar(scratch.path()).unwrap();
+    let majors =
+        [cassandra::java_version(&cassandra::default_version()), pulsar::java_version(&pulsar::default_version())];
+    for major in BTreeSet::from(majors) {
+        let mut java = spawn(Jdk::require(major).command("java").args(["-Xcheck:jni", "-jar"]).arg(&jar).arg("wait"));
+        java.wait_for_output("waiting");
+        java.signal("TERM");
+        let ended = java.wait().exits_with(4);
+        assert_eq!(ended.stderr, "error: stopped as asked\n");
+        // Java 8's own launcher earns a warning from -Xcheck:jni.
+        assert!(major == 8 || !ended.stdout.contains("WARNING"), "{ended}");
+    }
 }
 
 #[test]
