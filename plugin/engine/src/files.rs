@@ -53,10 +53,22 @@ pub fn remove(path: &Path) -> anyhow::Result<()> {
 
 /// The free bytes of the file system that holds `path`, or would hold it.
 pub fn free_space(path: &Path) -> anyhow::Result<u64> {
-    let path = std::path::absolute(path)?;
-    let existing = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);
-    let space = rustix::fs::statvfs(existing).with_context(|| format!("cannot examine {}", existing.display()))?;
+    let existing = nearest_existing(path)?;
+    let space = rustix::fs::statvfs(&existing).with_context(|| format!("cannot examine {}", existing.display()))?;
     Ok(space.f_bavail.saturating_mul(space.f_frsize))
+}
+
+/// Refuses a folder that could be neither written nor created. Changes nothing.
+pub fn check_writable(folder: &Path) -> anyhow::Result<()> {
+    let existing = nearest_existing(folder)?;
+    anyhow::ensure!(existing.is_dir(), "{} is not a folder", existing.display());
+    rustix::fs::access(&existing, rustix::fs::Access::WRITE_OK)
+        .with_context(|| format!("cannot write to {}", existing.display()))
+}
+
+fn nearest_existing(path: &Path) -> io::Result<std::path::PathBuf> {
+    let path = std::path::absolute(path)?;
+    Ok(path.ancestors().find(|folder| folder.exists()).unwrap_or(&path).to_owned())
 }
 
 fn folder_of(path: &Path) -> &Path {

@@ -1,0 +1,44 @@
+//! The entry points of the fuzz targets in tests/fuzz. Each must neither panic nor allocate without bound.
+
+use std::sync::Arc;
+
+use cql::Scalar;
+
+use crate::sink::frame::{self, Frame};
+use crate::spool::{Dialect, Reader};
+use crate::table::Table;
+
+/// The state inside a journal, as if its checksum were right.
+pub fn journal(bytes: &[u8]) {
+    let _ = engine::journal::decode::<crate::run::State>(bytes);
+    if let Ok(state) = serde_json::from_slice::<crate::run::State>(bytes)
+        && state.check().is_ok()
+    {
+        let _ = state.shares();
+    }
+}
+
+/// The first byte picks a column type. Whatever is read must be written and read back the same.
+pub fn csv_keys(bytes: &[u8]) {
+    let Some((pick, text)) = bytes.split_first() else { return };
+    let table =
+        Arc::new(Table::sample(&[Table::KEY_TYPES[usize::from(*pick) % Table::KEY_TYPES.len()], Scalar::Text], 1));
+    let dialect = Dialect { header: false, ..Dialect::default() };
+    let read = |text: Vec<u8>| {
+        Reader::new(String::new(), Box::new(std::io::Cursor::new(text)), dialect.clone(), table.clone())?.read(100)
+    };
+    if let Ok(keys) = read(text.to_vec()) {
+        assert_eq!(read(dialect.lines(&table, &keys).text).expect("our own text is read"), keys);
+    }
+}
+
+pub fn broker_frames(bytes: &[u8]) {
+    let mut input = bytes.into();
+    while let Ok(Some(frame)) = frame::decode(&mut input) {
+        if let Frame::Message(_, payload) = frame
+            && let Ok((metadata, body)) = payload.open()
+        {
+            let _ = crate::sink::reader::messages_of(metadata, body, |_, _| {});
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What `backfill` and `verify` share: from flags to connections, and one table after another.
+
+use std::sync::Arc;
+
+use anyhow::ensure;
+use engine::{Context, Exit, Failure};
+
+use crate::options::Options;
+use crate::sink::{Client, TopicName};
+use crate::source::{Cluster, Login};
+use crate::table::Table;
+
+pub struct Job {
+    pub options: Options,
+    pub context: Context,
+    pub cluster: Arc<Cluster>,
+    /// `None` when only exporting.
+    pub client: Option<Arc<Client>>,
+    pub keyspace: String,
+    /// As typed.
+    pub tables: Vec<String>,
+}
+
+impl Job {
+    pub async fn connect(mut options: Options, context: Context, uses_pulsar: bool) -> anyhow::Result<Job> {
+        crate::dsbulk::apply(&mut options)?;
+        if options.selection.keys_from.is_some() && options.table.len() > 1 {
+            return Err(Failure::usage("--keys-from takes one table"));
+        }
+        if let Some(version) =
+            options.source.protocol_version.as_ref().filter(|version| !version.eq_ignore_ascii_case("V4"))
+        {
+            if !["V3", "V5", "V6", "DSE_V1", "DSE_V2"].contains(&version.to_uppercase().as_str()) {
+                return Err(Failure::usage(format!(
+                    "{version} is not a protocol version; expected V3, V4, V5, DSE_V1 or DSE_V2"
+                )));
+            }
+            tracing::info!("Note: using protocol V4, not {version}; it gives the same keys");
+        }
+        let pulsar = options.pulsar.clone().completed(context.client_conf.as_ref());
+        let client = uses_pulsar.then(|| Client::new(&pulsar?).map(Arc::new)).transpose()?;
+
+        let connect = async {
+            let source = options.source.clone();
+            let login = crate::rethrow(tokio::task::spawn_blocking(move || Login::from_options(&source)).await)?;
+            let greet = futures::future::OptionFuture::from(client.as_ref().map(|client| client.greet()));
+            let (cluster, greeted) = tokio::join!(Cluster::connect(&options.source, login), greet);
+            let cluster = Arc::new(cluster?);
+            let keyspace = cluster.find_keyspace(&options.keyspace).await?;
+            greeted.transpose()?;
+            let mut tables: Vec<String> =
+                options.table.iter().filter(|name| !name.trim().is_empty()).cloned().collect();
+            if options.all_cdc_tables {
+                let with_cdc = cluster.tables(&keyspace).await?.into_iter().filter(|(_, has_cdc)| *has_cdc);
+                tables.extend(with_cdc.map(|(name, _)| cql::quote_identifier(&name)));
+                ensure!(
+                    !tables.is_empty(),
+                    "no table of keyspace {keyspace} has CDC on; turn it on with ALTER TABLE ... WITH cdc = true"
+                );
+            }
+            ensure!(!tables.is_empty(), Failure::usage("--table names no table"));
+            Ok((cluster, keyspace, tables))
+        };
+        let (cluster, keyspace, tables) = unless_stopped(&context, connect).await?;
+        Ok(Job { options, context, cluster, client, keyspace, tables })
+    }
+
+    pub fn events_topic(&self, table: &Table) -> anyhow::Result<TopicName> {
+        TopicName::parse(&format!("{}{table}", self.options.send.events_topic_prefix))
+    }
+
+    /// Does `work` on each table. One table's failure does not stop the others.
+    pub async fn for_each_table(
+        &self,
+        mut work: impl AsyncFnMut(Arc<Table>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let (mut failures, mut seen) = (Vec::new(), Vec::new());
+        for typed in &self.tables {
+            let result = match unless_stopped(&self.context, self.cluster.find_table(&self.keyspace, typed)).await {
+                Ok(table) if seen.contains(&table.name) => continue,
+                Ok(table) => {
+                    seen.push(table.name.clone());
+                    work(Arc::new(table)).await
+                }
+                Err(error) => Err(error),
+            };
+            let exit = Exit::of(&result);
+            if self.tables.len() == 1 || exit == Exit::Interrupted {
+                return result;
+            }
+            if let Err(error) = result {
+                tracing::error!("{typed}: {error:#}");
+                failures.push((typed.trim_matches('"'), exit));
+            }
+        }
+        let names: Vec<&str> = failures.iter().map(|(name, _)| *name).collect();
+        let message = format!("{} of {} tables had errors: {}", names.len(), self.tables.len(), names.join(", "));
+        match failures.first() {
+            None => Ok(()),
+            Some((_, exit)) if failures.len() == self.tables.len() => Err(Failure::with_exit(*exit, message)),
+            Some(_) => Err(Failure::incomplete(message)),
+        }
+    }
+}
+
+/// For work that leaves nothing to record when the user stops it.
+pub async fn unless_stopped<T>(context: &Context, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    context.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(stopped()))
+}
+
+pub fn stopped() -> anyhow::Error {
+    Failure::interrupted("interrupted; run the same command again to go on")
+}

@@ -1,0 +1,85 @@
+//! The `status` command.
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use engine::units::{HumanBytes, HumanCount};
+use engine::{Context, OutputOptions, journal};
+use serde_json::json;
+
+use super::state::{Stage, State};
+use crate::spool::Folder;
+
+#[derive(clap::Args)]
+pub struct StatusOptions {
+    /// The data folder of a backfill
+    #[arg(short, long, value_name = "PATH", default_value = "data")]
+    data_dir: PathBuf,
+
+    /// Only this keyspace
+    #[arg(short, long, value_name = "NAME")]
+    keyspace: Option<String>,
+
+    /// Only this table
+    #[arg(short, long, value_name = "NAME")]
+    table: Option<String>,
+
+    #[command(flatten)]
+    pub output: OutputOptions,
+}
+
+pub fn status(options: &StatusOptions, context: &Context) -> anyhow::Result<()> {
+    let is_wanted = |typed: &Option<String>, name: &str| {
+        typed.as_ref().is_none_or(|typed| typed.trim_matches('"').eq_ignore_ascii_case(name))
+    };
+    let (mut reports, mut damaged) = (Vec::new(), None);
+    for folder in Folder::all_under(&options.data_dir)? {
+        if !is_wanted(&options.keyspace, &folder.keyspace) || !is_wanted(&options.table, &folder.table) {
+            continue;
+        }
+        match journal::read::<State>(&folder.state())
+            .and_then(|state| state.iter().try_for_each(State::check).map(|()| state))
+        {
+            Ok(state) => reports.extend(state.map(|state| show(&state, &folder, context))),
+            Err(error) => damaged = Some(error),
+        }
+    }
+    context.progress.report("tables", reports.clone());
+    damaged.map_or(Ok(()), Err)?;
+    ensure!(
+        !reports.is_empty(),
+        "{} holds no backfill; check --data-dir",
+        std::path::absolute(&options.data_dir)?.display()
+    );
+    Ok(())
+}
+
+fn show(state: &State, folder: &Folder, context: &Context) -> serde_json::Value {
+    let (stage, words) = match state.stage {
+        Stage::Finished => ("finished", "finished"),
+        _ if journal::is_locked(&folder.state()) => ("running", "running"),
+        Stage::Exported => ("exported", "exported; the same command without --export-only sends it"),
+        Stage::Running => ("stopped", "stopped; the same command resumes it"),
+    };
+    let ((read, sent), identity) = (state.shares(), &state.identity);
+    let bytes = state.files.iter().fold(0u64, |sum, file| sum.saturating_add(file.bytes));
+    let topic = state.topic.as_ref().map(|topic| &topic.name);
+    let lines = [
+        Some(("Started", format!("{:.0}", state.started))),
+        (!identity.selection.is_empty()).then(|| ("Selection", identity.selection.clone())),
+        topic.map(|topic| ("Topic", topic.clone())),
+        Some(("Read", format!("{}%, {} rows", (read * 100.0).floor(), HumanCount(state.rows)))),
+        Some(("Sent", format!("{}%, {} keys", (sent * 100.0).floor(), HumanCount(state.acknowledged)))),
+        (state.rejected > 0)
+            .then(|| ("Rejected", format!("{} keys, in {}", HumanCount(state.rejected), folder.rejects().display()))),
+        (!state.files.is_empty()).then(|| {
+            ("Files", format!("{} with {}, in {}", state.files.len(), HumanBytes(bytes), folder.exports().display()))
+        }),
+    ];
+    context.console.print(format!("{}: {words}", identity.table));
+    lines.into_iter().flatten().for_each(|(label, text)| context.console.print(format!("  {label:11}{text}")));
+    json!({
+        "table": identity.table, "selection": identity.selection, "topic": topic, "state": stage, "read_share": read,
+        "sent_share": sent, "read": state.rows, "sent": state.acknowledged, "failed": state.rejected,
+    })
+}

@@ -1,0 +1,202 @@
+//! What is learned about a topic before anything is read or created, and the refusals that follow from it.
+//!
+//! Each check degrades on its own: a role that may only produce can still backfill.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use engine::did_you_mean;
+use engine::units::{HumanBytes, human_duration};
+use pulsar::proto::Schema;
+
+use super::admin::{Admin, Rejection, Stats};
+use super::batching::{self, Decision};
+use super::connection::Refusal;
+use super::limits::Limits;
+use super::options::{BatchingMode, SendOptions};
+use super::{Client, TopicName};
+use crate::event::schema::key_difference;
+
+/// What one connector instance drains.
+const CONNECTOR_EVENTS_A_SECOND: u64 = 5000;
+
+/// What a run asks of its topic.
+#[derive(Clone)]
+pub struct Needs {
+    pub schema: Schema,
+    pub events: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone)]
+pub struct Survey {
+    pub name: TopicName,
+    pub exists: Option<bool>,
+    /// Zero for a topic without partitions.
+    pub partitions: u32,
+    /// The REST API, if it showed the topic's stats.
+    pub(super) admin: Option<Admin>,
+    pub(super) stats: Vec<Stats>,
+    pub(super) limits: Limits,
+    pub decision: Decision,
+    /// What could not be checked, and what would allow it.
+    pub blind_spots: Vec<String>,
+    /// Whether a blind spot is one that a later survey may not have.
+    pub(super) is_passing: bool,
+}
+
+impl Survey {
+    pub async fn take(client: &Client, name: &TopicName, mode: BatchingMode) -> anyhow::Result<Survey> {
+        let mut blind_spots = Vec::new();
+        let seen = match &client.admin {
+            Some(admin) => look_through(admin, client, name).await.map(|seen| (admin.clone(), seen)),
+            None => Err(anyhow::anyhow!("Pulsar's REST API is not known")),
+        };
+        let (admin, (exists, partitions, stats), mut is_passing) = match seen {
+            Ok((admin, (exists, partitions, stats))) => (Some(admin), (Some(exists), partitions, stats), false),
+            Err(error) => {
+                let cure = match &client.admin {
+                    Some(admin) if !admin.is_guess && Rejection::is_lasting(&error) => {
+                        "let the role produce to the topic"
+                    }
+                    _ => "set --pulsar-admin-url (in client.conf, webServiceUrl)",
+                };
+                blind_spots.push(format!("the topic's subscriptions, quotas and TTL ({error:#}; {cure})"));
+                let listed = client.topics_in(&name.namespace).await;
+                if let Err(error) = &listed {
+                    blind_spots.push(format!("that the topic exists ({error:#})"));
+                }
+                let exists = listed.ok().map(|names| names.contains(name));
+                let partitions = if exists == Some(false) { 0 } else { client.partitions(name).await? };
+                (None, (exists, partitions, Vec::new()), client.admin.is_some() && !Rejection::is_lasting(&error))
+            }
+        };
+
+        let parts = name.parts(partitions);
+        let (mut limits, mut decision) = (Limits::default(), batching::decide(mode, &parts, None).await);
+        if let Some(admin) = &admin {
+            let unknown;
+            ((limits, unknown), decision) =
+                tokio::join!(Limits::read(admin, name, &stats), batching::decide(mode, &parts, Some((admin, &stats))));
+            if let Some(error) = unknown.filter(|_| exists == Some(true)) {
+                is_passing = !Rejection::is_lasting(&error);
+                blind_spots.push(format!(
+                    "the topic's TTL, quotas and retention ({error:#}; a tenant admin role may read them)"
+                ));
+            }
+        }
+        Ok(Survey { name: name.clone(), exists, partitions, admin, stats, limits, decision, blind_spots, is_passing })
+    }
+
+    pub fn parts(&self) -> Vec<TopicName> {
+        self.name.parts(self.partitions)
+    }
+
+    /// When the topic was created, if the broker says. A topic that was deleted and made again has lost its events.
+    pub fn created(&self) -> Option<i64> {
+        self.stats.first()?.topic_creation_time_stamp.filter(|created| *created > 0)
+    }
+
+    /// One line for each subscription of the first partition, if they can be seen.
+    pub fn subscriptions(&self) -> Option<Vec<String>> {
+        let describe = |(name, first): (&String, &super::admin::Subscription)| {
+            let backlog: u64 =
+                self.stats.iter().filter_map(|part| part.subscriptions.get(name)).map(|one| one.msg_backlog).sum();
+            let kind = first.kind.as_deref().filter(|kind| *kind != "None").unwrap_or("type not yet known");
+            format!("{name} ({kind}, {} consumers, a backlog of {backlog} entries)", first.consumers.len())
+        };
+        Some(self.stats.first()?.durable().map(describe).collect())
+    }
+
+    /// The error for a topic that does not exist.
+    pub async fn missing(&self, client: &Client) -> String {
+        let names = client.topics_in(&self.name.namespace).await.unwrap_or_default();
+        let table = self.name.local.rsplit('-').next().unwrap_or_default();
+        let advice = match did_you_mean(&self.name.local, names.iter().map(|name| &name.local)) {
+            near if !near.is_empty() => near,
+            _ => names
+                .iter()
+                .find(|name| name.local.ends_with(table))
+                .map_or(".".into(), |name| format!("; did you mean {}?", name.local)),
+        };
+        format!("the topic {} does not exist{advice}", self.name)
+    }
+
+    /// Refuses a topic that nobody would ever read, or that holds another table's keys.
+    pub async fn check(&self, client: &Client, options: &SendOptions, needs: &Needs) -> anyhow::Result<()> {
+        let name = &self.name;
+        if self.admin.is_none() && (options.max_backlog.is_some() || options.wait) {
+            bail!("--max-backlog and --wait cannot work without seeing {}", self.blind_spots[0]);
+        }
+        let is_excused = options.allow_no_subscription || options.create_subscription.is_some();
+        if self.exists == Some(false) {
+            if is_excused {
+                return Ok(());
+            }
+            bail!(
+                "{} Check --events-topic-prefix, and start the connector first or pass --create-subscription NAME",
+                self.missing(client).await
+            );
+        }
+        match client.schema(&self.parts()[0]).await {
+            Ok(stored) => {
+                if let Some(difference) = stored.and_then(|stored| key_difference(&stored, &needs.schema)) {
+                    bail!(
+                        "{name} holds a different key schema: {difference}. Check --events-topic-prefix, or delete the old schema"
+                    );
+                }
+            }
+            // The broker checks it again, in fewer words, when the producer connects.
+            Err(error) if Refusal::is_final(&error) => tracing::debug!("cannot read the schema of {name}: {error:#}"),
+            Err(error) => return Err(error).with_context(|| format!("cannot read the schema of {name}")),
+        }
+        if is_excused { Ok(()) } else { self.check_kept(needs) }
+    }
+
+    /// Refuses if some partition would discard the events that it acknowledges.
+    pub(super) fn check_kept(&self, needs: &Needs) -> anyhow::Result<()> {
+        let parts = self.parts();
+        let Some((unread, _)) = parts.iter().zip(&self.stats).find(|(_, stats)| stats.durable().next().is_none())
+        else {
+            return Ok(());
+        };
+        let (bytes, time) =
+            (needs.bytes / parts.len() as u64, Duration::from_secs(needs.events / CONNECTOR_EVENTS_A_SECOND));
+        let retention = match self.limits.retention {
+            Some(retention) if retention.keeps(bytes, time) => return Ok(()),
+            Some(retention) if retention.minutes != 0 => {
+                format!(
+                    "its retention is below the {} and {} that this table needs",
+                    HumanBytes(bytes),
+                    human_duration(time)
+                )
+            }
+            Some(_) => "no retention".to_owned(),
+            None => "no retention that we can see".to_owned(),
+        };
+        bail!(
+            "{unread} has no durable subscription and {retention}, so Pulsar would discard the events. Start the connector \
+             first, or pass --create-subscription NAME; --allow-no-subscription goes on regardless"
+        )
+    }
+}
+
+/// Whether the topic exists, its partitions, and their stats.
+async fn look_through(admin: &Admin, client: &Client, name: &TopicName) -> anyhow::Result<(bool, u32, Vec<Stats>)> {
+    let partitions = admin.partitions(name).await?.unwrap_or(0);
+    let parts = name.parts(partitions);
+    if admin.is_guess {
+        let (found, owner) = (admin.lookup(&parts[0], None).await, client.lookup(&parts[0]).await);
+        let names_owner = |found: super::admin::Found| {
+            let urls = [found.broker_url, found.broker_url_tls];
+            owner.is_ok_and(|owner| urls.iter().flatten().any(|url| url.parse().as_ref() == Ok(&owner.url)))
+        };
+        match found {
+            Ok(found) => anyhow::ensure!(names_owner(found), "{} belongs to another Pulsar", admin.urls[0]),
+            Err(error) => return Err(error.context(format!("{} cannot look up the topic", admin.urls[0]))),
+        }
+    }
+    let stats = admin.stats(&parts, false).await?;
+    let exists = partitions > 0 || stats[0].is_some();
+    Ok((exists, partitions, stats.into_iter().map(Option::unwrap_or_default).collect()))
+}

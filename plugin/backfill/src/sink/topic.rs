@@ -1,0 +1,145 @@
+//! The events topic during a run: what was last learned of it, kept fresh.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use engine::{Exit, Failure};
+
+use super::admin::{Rejection, each};
+use super::options::SendOptions;
+use super::{Batching, Client, Needs, Survey};
+use crate::Locked;
+
+const SURVEY_PERIOD: Duration = Duration::from_secs(15);
+/// How soon to look again after a survey that saw less than the one before.
+const RETRY_PERIOD: Duration = Duration::from_secs(1);
+
+pub struct Topic {
+    pub(super) client: Arc<Client>,
+    pub(super) options: SendOptions,
+    pub(super) needs: Needs,
+    /// A subscription that the producers are to create, where the REST API could not.
+    pub(super) initial_subscription: Option<String>,
+    survey: Mutex<Arc<Survey>>,
+    /// When the last survey began. Held during one, so that producers that reconnect together share it.
+    surveyed: tokio::sync::Mutex<Instant>,
+}
+
+impl Topic {
+    /// Creates what `--create-subscription` asks for. The survey has passed its checks.
+    pub async fn open(
+        client: Arc<Client>,
+        mut survey: Survey,
+        options: &SendOptions,
+        needs: Needs,
+    ) -> anyhow::Result<Topic> {
+        let mut initial_subscription = options.create_subscription.clone();
+        if let (Some(admin), Some(subscription)) = (&survey.admin, &options.create_subscription) {
+            let parts = survey.parts();
+            let create = async {
+                if survey.exists == Some(false) {
+                    admin.create_topic(&survey.name).await?;
+                }
+                each(parts.len(), |index| admin.create_subscription(&parts[index], subscription)).await
+            };
+            match create.await {
+                Ok(_) => initial_subscription = None,
+                Err(error)
+                    if Rejection::status_of(&error).is_some_and(|status| matches!(status.as_u16(), 401 | 403)) => {}
+                Err(error) => return Err(error.context(format!("cannot create {subscription} on {}", survey.name))),
+            }
+            survey = Survey::take(&client, &survey.name, options.batching).await?;
+        }
+        if survey.exists == Some(false) {
+            // The broker is about to create it, perhaps with partitions.
+            survey.partitions =
+                client.partitions(&survey.name).await.with_context(|| format!("cannot create {}", survey.name))?;
+        }
+        let (survey, surveyed) = (Mutex::new(Arc::new(survey)), Instant::now().into());
+        Ok(Topic { client, options: options.clone(), needs, initial_subscription, survey, surveyed })
+    }
+
+    pub fn survey(&self) -> Arc<Survey> {
+        self.survey.locked().clone()
+    }
+
+    pub fn batching(&self) -> Batching {
+        self.survey.locked().decision.batching
+    }
+
+    /// Surveys the topic now and then. Returns only if it has become unfit.
+    pub async fn keep_fresh(&self) -> anyhow::Result<std::convert::Infallible> {
+        loop {
+            let survey = self.survey();
+            let was_guess = survey.admin.is_none() && self.client.admin.as_ref().is_some_and(|admin| admin.is_guess);
+            tokio::time::sleep(if survey.is_passing && !was_guess { RETRY_PERIOD } else { SURVEY_PERIOD }).await;
+            self.refresh().await?;
+        }
+    }
+
+    /// Makes the survey newer than this call. What cannot be learned now turns batching off, and lifts no limit.
+    pub(super) async fn refresh(&self) -> anyhow::Result<()> {
+        let asked = Instant::now();
+        let mut surveyed = self.surveyed.lock().await;
+        if *surveyed >= asked {
+            return Ok(());
+        }
+        *surveyed = Instant::now();
+        let old = self.survey();
+        let mut new = match Survey::take(&self.client, &old.name, self.options.batching).await {
+            Ok(new) if new.admin.is_some() || old.admin.is_none() => {
+                self.check_still_fit(&old, &new)
+                    .map_err(|error| Failure::with_exit(Exit::Fatal, format!("during the run, {error}")))?;
+                new
+            }
+            partial => {
+                let decision = super::batching::decide(self.options.batching, &[], None).await;
+                Survey {
+                    decision,
+                    is_passing: true,
+                    partitions: partial.map_or(0, |new| new.partitions),
+                    ..(*old).clone()
+                }
+            }
+        };
+        if new.is_passing {
+            new.limits = old.limits.clone();
+        }
+        new.partitions = new.partitions.max(old.partitions);
+        if new.partitions > old.partitions {
+            tracing::info!("{} now has {} partitions", new.name, new.partitions);
+        }
+        if new.decision.batching != old.decision.batching {
+            tracing::info!("Batching is now: {}", new.decision);
+        }
+        *self.survey.locked() = Arc::new(new);
+        Ok(())
+    }
+
+    fn check_still_fit(&self, old: &Survey, new: &Survey) -> anyhow::Result<()> {
+        let is_same = old.created().zip(new.created()).is_none_or(|(old, new)| old == new);
+        ensure!(
+            is_same,
+            "{} was deleted and created again, so the events sent to it are gone; pass --restart",
+            new.name
+        );
+        // A partition that was just added gets its subscriptions a moment later.
+        let had_subscription =
+            |index: usize| old.stats.get(index).is_some_and(|stats| stats.durable().next().is_some());
+        let lost_one = new
+            .stats
+            .iter()
+            .enumerate()
+            .any(|(index, stats)| had_subscription(index) && stats.durable().next().is_none());
+        if lost_one && !self.options.allow_no_subscription {
+            new.check_kept(&self.needs).map_err(|_| {
+                anyhow::anyhow!(
+                    "{} lost its subscription, and the unread events with it; create it again, and pass --restart",
+                    new.name
+                )
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! What each Cassandra error means for a scan.
+
+use std::time::Duration;
+
+use scylla::errors::{DbError, ExecutionError, PrepareError, RequestAttemptError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// No retry can help.
+    Fatal,
+    /// The connection or the node is in trouble; the data is not to blame.
+    Passing,
+    /// Too few replicas of these tokens are up.
+    Unavailable,
+    /// A timeout: the node is busy, or the page is too much work.
+    Slow,
+    /// A replica gave up on the data: too many tombstones, or a damaged file.
+    Unreadable,
+    /// The server does not accept a stored cursor, as after an upgrade.
+    StaleCursor,
+}
+
+impl Fault {
+    pub fn of(error: &anyhow::Error) -> Fault {
+        let attempt = match (error.downcast_ref(), error.downcast_ref()) {
+            (Some(ExecutionError::RequestTimeout(_)), _) => return Fault::Slow,
+            (Some(ExecutionError::BadQuery(_)), _) => return Fault::Fatal,
+            (Some(ExecutionError::LastAttemptError(attempt)), _)
+            | (_, Some(PrepareError::AllAttemptsFailed { first_attempt: attempt })) => attempt,
+            _ => return Fault::Passing,
+        };
+        match attempt {
+            RequestAttemptError::DbError(error, message) => Fault::of_reply(error, message),
+            RequestAttemptError::SerializationError(_) => Fault::Fatal,
+            _ => Fault::Passing,
+        }
+    }
+
+    fn of_reply(error: &DbError, message: &str) -> Fault {
+        match error {
+            // Cassandra reports a failed read of its own permission tables as a denial.
+            DbError::Unauthorized if message.contains("Unable to perform") || message.contains("timed out") => {
+                Fault::Passing
+            }
+            DbError::ProtocolError if message.contains("paging state") => Fault::StaleCursor,
+            DbError::Unauthorized | DbError::Invalid | DbError::SyntaxError | DbError::ConfigError => Fault::Fatal,
+            DbError::Unavailable { .. } => Fault::Unavailable,
+            DbError::ReadTimeout { .. } => Fault::Slow,
+            DbError::ReadFailure { .. } | DbError::ServerError => Fault::Unreadable,
+            _ => Fault::Passing,
+        }
+    }
+}
+
+/// The server's own words where there are some, without the driver's wrapping.
+pub fn cause(error: &anyhow::Error) -> String {
+    let text = error.to_string();
+    text.rsplit_once("Error message: ").map_or(text.as_str(), |(_, message)| message).to_owned()
+}
+
+/// For the queries before a run, where an operator is watching and would rather hear of a lasting fault at once.
+pub async fn with_few_retries<T>(query: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let mut delays = [50, 200, 500, 1000, 2000].into_iter();
+    loop {
+        match (query().await, delays.next()) {
+            (Err(error), Some(delay)) if Fault::of(&error) != Fault::Fatal => {
+                tokio::time::sleep(Duration::from_millis(delay)).await;
+            }
+            (result, _) => return result.map_err(|error| anyhow::anyhow!(cause(&error))),
+        }
+    }
+}

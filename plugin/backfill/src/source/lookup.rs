@@ -1,0 +1,97 @@
+//! Finds out whether given keys name rows.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::bail;
+use cql::{Scalar, quote_identifier};
+use engine::Patience;
+use futures::{StreamExt, TryStreamExt, stream};
+use scylla::statement::prepared::PreparedStatement;
+
+use super::Cluster;
+use super::fault::{Fault, cause};
+use super::query::{keys_of, select_keys};
+use crate::Locked;
+use crate::table::{Key, Keys, Table};
+
+/// Point reads are light beside pages, so each allowed query stands for this many.
+const LOOKUPS_A_QUERY: usize = 64;
+
+pub struct Lookup {
+    cluster: Arc<Cluster>,
+    table: Arc<Table>,
+    row: PreparedStatement,
+    partition: PreparedStatement,
+    patience: Mutex<Patience>,
+}
+
+impl Lookup {
+    pub async fn prepare(cluster: Arc<Cluster>, table: Arc<Table>, max_stall: Duration) -> anyhow::Result<Lookup> {
+        let by_first = async |count: usize| {
+            let equalities: Vec<_> =
+                table.column_names().take(count).map(|name| quote_identifier(name) + " = ?").collect();
+            cluster.prepare(&format!("{} WHERE {} LIMIT 1", select_keys(&table), equalities.join(" AND "))).await
+        };
+        let (row, partition) = (by_first(table.columns.len()).await?, by_first(table.partition_columns).await?);
+        Ok(Lookup { cluster, table, row, partition, patience: Mutex::new(Patience::new(max_stall)) })
+    }
+
+    /// Sorts keys into those that name a row, spelled as Cassandra stores them, and those that name none.
+    pub async fn sort_out(&self, keys: &Keys) -> anyhow::Result<(Keys, Keys)> {
+        let at_once = self.cluster.options.concurrency.get() as usize * LOOKUPS_A_QUERY;
+        let find = async |index| anyhow::Ok((index, self.find(keys.get(index)).await?));
+        let mut answers = stream::iter(0..keys.len()).map(find).buffer_unordered(at_once);
+        let (mut found, mut missing) = (Keys::default(), Keys::default());
+        while let Some((index, stored)) = answers.try_next().await? {
+            match stored.last() {
+                Some(stored) => found.push(stored),
+                None => missing.push(keys.get(index)),
+            }
+        }
+        Ok((found, missing))
+    }
+
+    /// Returns the stored key, or no keys.
+    async fn find(&self, key: Key<'_>) -> anyhow::Result<Keys> {
+        let partition = key.prefix(self.table.partition_columns);
+        let clustering = || key.cells().skip(self.table.partition_columns);
+        if clustering().all(|cell| cell.is_some()) {
+            return self.select(&self.row, key).await;
+        }
+        // In a user's file, a partition's static values and a row with empty clustering texts look alike.
+        let may_be_empty = |kind| matches!(kind, Scalar::Text | Scalar::Ascii | Scalar::Blob);
+        if self.table.columns[self.table.partition_columns..].iter().all(|column| may_be_empty(column.kind)) {
+            let row = self.select(&self.row, key).await?;
+            if !row.is_empty() {
+                return Ok(row);
+            }
+        }
+        let mut statics = Keys::default();
+        if !self.select(&self.partition, partition).await?.is_empty() {
+            statics.push(key);
+        }
+        Ok(statics)
+    }
+
+    async fn select(&self, statement: &PreparedStatement, values: Key<'_>) -> anyhow::Result<Keys> {
+        let token = self.table.token(values, &mut Vec::new()).unwrap_or(0);
+        let mut statement = statement.clone();
+        for attempt in 0.. {
+            statement.set_load_balancing_policy(self.cluster.route(token - 1, attempt));
+            let error = match self.cluster.session.execute_unpaged(&statement, values).await {
+                Ok(result) => {
+                    self.patience.locked().progressed();
+                    return keys_of(result);
+                }
+                Err(error) => anyhow::Error::from(error),
+            };
+            if Fault::of(&error) == Fault::Fatal {
+                bail!("cannot look up a key in {}: {}", self.table, cause(&error));
+            }
+            let delay = self.patience.locked().waiting_for(format_args!("Cassandra: {}", cause(&error)))?;
+            tokio::time::sleep(delay).await;
+        }
+        unreachable!("patience runs out first")
+    }
+}

@@ -1,0 +1,212 @@
+//! The CSV dialect of DSBulk, and how keys are written in it.
+//!
+//! It is not RFC 4180: quotes are escaped with a backslash, and `""` is the empty value while a bare empty field is null.
+
+use anyhow::ensure;
+use cql::Scalar;
+use serde::{Deserialize, Serialize};
+
+use crate::table::{Key, Keys, Table};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dialect {
+    pub header: bool,
+    pub delimiter: String,
+    pub quote: u8,
+    pub escape: u8,
+    pub comment: u8,
+    /// `None` writes a line feed, and reads that with or without a carriage return.
+    pub newline: Option<String>,
+    pub null: String,
+    /// What stands for the empty value, in place of two quotes.
+    pub empty: Option<String>,
+    /// Spaces outside quotes are dropped on reading, so values that have some are quoted.
+    pub trim_start: bool,
+    pub trim_end: bool,
+    pub hex_blobs: bool,
+    /// The words for true and false, in place of 1 and 0.
+    pub booleans: Option<(String, String)>,
+}
+
+impl Default for Dialect {
+    fn default() -> Dialect {
+        Dialect {
+            header: true,
+            delimiter: ",".into(),
+            quote: b'"',
+            escape: b'\\',
+            comment: 0,
+            newline: None,
+            null: String::new(),
+            empty: None,
+            trim_start: false,
+            trim_end: false,
+            hex_blobs: false,
+            booleans: None,
+        }
+    }
+}
+
+/// The text of a page of keys.
+#[derive(Default)]
+pub struct Lines {
+    pub text: Vec<u8>,
+    /// Where each key's line ends.
+    pub ends: Vec<usize>,
+}
+
+impl Dialect {
+    pub fn line_end(&self) -> &[u8] {
+        self.newline.as_deref().unwrap_or("\n").as_bytes()
+    }
+
+    /// Refuses settings under which a key could be read back as another.
+    pub fn check(&self) -> anyhow::Result<()> {
+        let (delimiter, line_end) = (self.delimiter.as_bytes(), self.line_end());
+        let marks = [self.quote, self.escape, self.comment];
+        ensure!(!delimiter.is_empty() && !line_end.is_empty(), "the delimiter and the newline must not be empty");
+        ensure!(
+            delimiter.iter().all(|byte| !marks.contains(byte) && !line_end.contains(byte) && !b"\r\n".contains(byte))
+                && line_end.iter().all(|byte| !marks.contains(byte))
+                && self.quote != self.comment
+                && self.quote > b' ',
+            "the delimiter, newline, quote, escape and comment must not share a character"
+        );
+        let special = self.special_bytes();
+        for word in [Some(&self.null), self.empty.as_ref()].into_iter().flatten() {
+            let is_plain = word.bytes().all(|byte| !special[usize::from(byte)] && byte != self.comment && byte > b' ');
+            ensure!(is_plain, "the text for null or empty, {word:?}, must hold no space, delimiter, quote or comment");
+        }
+        ensure!(
+            self.empty.as_ref().is_none_or(|empty| *empty != self.null && !empty.is_empty()),
+            "null and empty need different texts"
+        );
+        let distinct = |(yes, no): &(String, String)| {
+            yes != no && [yes, no].iter().all(|word| !word.is_empty() && !word.starts_with("0x"))
+        };
+        ensure!(self.booleans.as_ref().is_none_or(distinct), "true and false need different texts");
+        Ok(())
+    }
+
+    /// The header line, or nothing if the dialect has none. `extra` names a column after the key's.
+    pub fn header_line(&self, table: &Table, extra: Option<&str>) -> Vec<u8> {
+        let mut line = LineWriter::new(self);
+        if self.header {
+            table.column_names().chain(extra).for_each(|name| line.field(Scalar::Text, Some(name.as_bytes())));
+            line.end();
+        }
+        line.lines.text
+    }
+
+    pub fn lines(&self, table: &Table, keys: &Keys) -> Lines {
+        let mut line = LineWriter::new(self);
+        line.lines = Lines { text: Vec::with_capacity(keys.byte_len() * 2), ends: Vec::with_capacity(keys.len()) };
+        for key in keys.iter() {
+            line.key(table, key);
+            line.end();
+        }
+        line.lines
+    }
+
+    /// One key's line, with any note in a further column.
+    pub fn noted_line(&self, table: &Table, key: Key<'_>, note: Option<&str>) -> Vec<u8> {
+        let mut line = LineWriter::new(self);
+        line.key(table, key);
+        note.iter().for_each(|note| line.field(Scalar::Text, Some(note.as_bytes())));
+        line.end();
+        line.lines.text
+    }
+
+    pub(super) fn write_value(&self, kind: Scalar, value: &[u8], out: &mut Vec<u8>) {
+        match (kind, value, &self.booleans) {
+            (Scalar::Boolean, [1], Some((word, _))) | (Scalar::Boolean, [0], Some((_, word))) => {
+                out.extend(word.bytes())
+            }
+            (Scalar::Blob, [_, ..], _) if self.hex_blobs => out.extend(format!("0x{}", hex::encode(value)).bytes()),
+            _ => cql::text::write(kind, value, out),
+        }
+    }
+
+    pub(super) fn read_value(&self, kind: Scalar, text: &[u8], out: &mut Vec<u8>) -> anyhow::Result<()> {
+        match (kind, text, &self.booleans) {
+            (Scalar::Boolean, _, Some((yes, no))) if text == yes.as_bytes() || text == no.as_bytes() => {
+                out.push((text == yes.as_bytes()).into());
+            }
+            (Scalar::Blob, [b'0', b'x', digits @ ..], _) if self.hex_blobs => out.extend(hex::decode(digits)?),
+            _ => cql::text::read(kind, text, out)?,
+        }
+        Ok(())
+    }
+
+    fn special_bytes(&self) -> [bool; 256] {
+        let mut special = [false; 256];
+        for &byte in [self.delimiter.as_bytes(), self.line_end(), &[self.quote, b'\r', b'\n']].into_iter().flatten() {
+            special[usize::from(byte)] = true;
+        }
+        special
+    }
+}
+
+struct LineWriter<'a> {
+    dialect: &'a Dialect,
+    special: [bool; 256],
+    /// In the default dialect only text, and an empty value, can need quotes.
+    is_default: bool,
+    lines: Lines,
+    at_line_start: bool,
+    unquoted: Vec<u8>,
+}
+
+impl<'a> LineWriter<'a> {
+    fn new(dialect: &'a Dialect) -> LineWriter<'a> {
+        let (special, is_default) = (dialect.special_bytes(), *dialect == Dialect::default());
+        LineWriter { dialect, special, is_default, lines: Lines::default(), at_line_start: true, unquoted: Vec::new() }
+    }
+
+    fn key(&mut self, table: &Table, key: Key<'_>) {
+        table.columns.iter().zip(key.cells()).for_each(|(column, cell)| self.field(column.kind, cell));
+    }
+
+    fn end(&mut self) {
+        self.lines.text.extend_from_slice(self.dialect.line_end());
+        self.lines.ends.push(self.lines.text.len());
+        self.at_line_start = true;
+    }
+
+    fn field(&mut self, kind: Scalar, cell: Option<&[u8]>) {
+        let (dialect, out) = (self.dialect, &mut self.lines.text);
+        let first = std::mem::take(&mut self.at_line_start);
+        if !first {
+            out.extend_from_slice(dialect.delimiter.as_bytes());
+        }
+        let start = out.len();
+        match (cell, &dialect.empty) {
+            (None, _) => return out.extend_from_slice(dialect.null.as_bytes()),
+            (Some([]), Some(empty)) => return out.extend_from_slice(empty.as_bytes()),
+            (Some([]), None) => return out.extend_from_slice(&[dialect.quote; 2]),
+            (Some(value), _) => dialect.write_value(kind, value, out),
+        }
+        if self.is_default && !matches!(kind, Scalar::Text | Scalar::Ascii) {
+            return;
+        }
+        let text = &out[start..];
+        let needs_quotes = text.iter().fold(false, |found, byte| found | self.special[usize::from(*byte)])
+            || (first && text[0] == dialect.comment)
+            || (dialect.trim_start && text[0] <= b' ')
+            || (dialect.trim_end && text[text.len() - 1] <= b' ')
+            || text == dialect.null.as_bytes()
+            || dialect.empty.as_ref().is_some_and(|empty| text == empty.as_bytes());
+        if needs_quotes {
+            self.unquoted.clear();
+            self.unquoted.extend(out.drain(start..));
+            out.push(dialect.quote);
+            for &byte in &self.unquoted {
+                if byte == dialect.quote || byte == dialect.escape {
+                    out.push(dialect.escape);
+                }
+                out.push(byte);
+            }
+            out.push(dialect.quote);
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The export files: the durable record of the keys that were read.
+
+mod dialect;
+mod folder;
+mod packing;
+mod reader;
+pub mod user_keys;
+mod writer;
+
+pub use dialect::{Dialect, Lines};
+pub use folder::{Folder, NameFormat};
+pub use packing::{Compression, Encoding};
+pub use reader::Reader;
+use serde::{Deserialize, Serialize};
+pub use writer::{ExportFile, RejectsFile, Writer, checksum};
+
+/// Everything that decides what the files look like. A run is resumed only with the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Format {
+    pub dialect: Dialect,
+    pub encoding: Encoding,
+    pub compression: Compression,
+    pub names: NameFormat,
+    pub rows_a_file: Option<u64>,
+}
+
+#[cfg(test)]
+mod tests;
