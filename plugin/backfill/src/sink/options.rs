@@ -43,7 +43,7 @@ pub struct PulsarOptions {
     pub certificate: Option<PathBuf>,
 
     /// The client certificate's key, as PEM
-    #[arg(long = "pulsar-ssl-key-path", value_name = "FILE")]
+    #[arg(id = "pulsar_key", long = "pulsar-ssl-key-path", value_name = "FILE")]
     pub key: Option<PathBuf>,
 
     /// Use the trust store and key store in place of the PEM files
@@ -52,11 +52,11 @@ pub struct PulsarOptions {
     pub use_key_store: Option<bool>,
 
     /// The authorities to trust, as JKS or PKCS12 [default: the key store]
-    #[arg(long = "pulsar-ssl-truststore-path", value_name = "FILE")]
+    #[arg(id = "pulsar_truststore", long = "pulsar-ssl-truststore-path", value_name = "FILE")]
     pub truststore: Option<PathBuf>,
 
     /// The trust store's password
-    #[arg(long = "pulsar-ssl-truststore-password", value_name = "PASSWORD", value_parser = secret::parse)]
+    #[arg(id = "pulsar_truststore_password", long = "pulsar-ssl-truststore-password", value_name = "PASSWORD", value_parser = secret::parse)]
     #[arg(env = "CASSANDRA_CDC_PULSAR_SSL_TRUSTSTORE_PASSWORD", hide_env_values = true)]
     pub truststore_password: Option<SecretString>,
 
@@ -65,16 +65,16 @@ pub struct PulsarOptions {
     pub truststore_type: Option<String>,
 
     /// The client certificate and its key, as JKS or PKCS12
-    #[arg(long = "pulsar-ssl-keystore-path", value_name = "FILE")]
+    #[arg(id = "pulsar_keystore", long = "pulsar-ssl-keystore-path", value_name = "FILE")]
     pub keystore: Option<PathBuf>,
 
     /// The key store's password
-    #[arg(long = "pulsar-ssl-keystore-password", value_name = "PASSWORD", value_parser = secret::parse)]
+    #[arg(id = "pulsar_keystore_password", long = "pulsar-ssl-keystore-password", value_name = "PASSWORD", value_parser = secret::parse)]
     #[arg(env = "CASSANDRA_CDC_PULSAR_SSL_KEYSTORE_PASSWORD", hide_env_values = true)]
     pub keystore_password: Option<SecretString>,
 
     /// The cipher suites to offer, in Java's names
-    #[arg(long = "pulsar-ssl-cipher-suites", value_name = "NAMES")]
+    #[arg(id = "pulsar_cipher_suites", long = "pulsar-ssl-cipher-suites", value_name = "NAMES")]
     pub cipher_suites: Option<String>,
 
     /// The protocols to offer. Those older than TLSv1.2 are left out [default: TLSv1.3,TLSv1.2]
