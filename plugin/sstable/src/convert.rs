@@ -17,8 +17,6 @@ use crate::rejects::{Reject, Rejects};
 use crate::sort::{self, Merge, Record, Ring, Run, Sorter};
 
 const MEMORY_PER_THREAD: usize = 16 << 20;
-/// Larger sort buffers are slower: fresh memory costs more than a trip through the page cache.
-const LARGEST_SORT_BUFFER: usize = 1 << 30;
 /// Less than this is not worth a thread and an SSTable of its own.
 const LEAST_SPAN_BYTES: u64 = 8 << 20;
 const RECORDS_BETWEEN_PROGRESS: u64 = 1 << 14;
@@ -84,7 +82,7 @@ impl Conversion<'_> {
     fn read_and_sort(&self, input: &Mutex<Input>, rejects: &Mutex<Rejects>) -> anyhow::Result<(Vec<Run>, Tally)> {
         let (shard, folder) = (self.job.shard, self.output.work_folder());
         // A quarter of the memory is left for merging.
-        let memory = (self.job.memory / self.threads / 4 * 3).min(LARGEST_SORT_BUFFER);
+        let memory = self.job.memory / self.threads / 4 * 3;
         let mut sorter = Sorter::new(self.ring, memory, folder, &self.halt);
         let mut encoder = Encoder::new(self.job, &self.layout, self.ring);
         let (mut batch, mut tally) = (Batch::default(), Tally::default());

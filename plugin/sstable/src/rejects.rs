@@ -53,12 +53,12 @@ impl Rejects {
         match (self.meter.count(), self.limit) {
             (_, 0) => {
                 return Err(Failure::usage(format!(
-                    "{reason}\nNothing was written. --max-errors N goes on past bad rows."
+                    "{reason} (nothing was written; --max-errors N goes on past bad rows)"
                 )));
             }
             (count, limit) if count > limit => {
                 return Err(Failure::usage(format!(
-                    "{reason}\nThat is more bad rows than --max-errors {limit}. Nothing was written."
+                    "{reason} (more bad rows than --max-errors {limit}; nothing was written)"
                 )));
             }
             (..=MOST_WARNINGS, _) => tracing::warn!("{reason}"),

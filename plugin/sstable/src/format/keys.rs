@@ -38,7 +38,7 @@ pub fn write(draft: &Draft, partitions: u64, options: &TableOptions) -> io::Resu
     if seen != partitions {
         return Err(io::Error::other("the index changed while it was being written"));
     }
-    draft.write("Filter.db", &filter.to_bytes())?;
+    draft.write("Filter.db", &filter.bytes)?;
     draft.write("Summary.db", &summary.to_bytes())?;
     Ok(cardinality)
 }
@@ -56,7 +56,8 @@ fn split_entry(input: &[u8]) -> Option<(&[u8], &[u8])> {
 /// `BloomFilter`
 struct Filter {
     hashes: i32,
-    words: Vec<u64>,
+    /// The file: two ints, and then the bits in longs.
+    bytes: Vec<u8>,
 }
 
 impl Filter {
@@ -67,26 +68,23 @@ impl Filter {
         let chance = |hashes: i32| (1.0 - (-f64::from(hashes) / bits_per_key).exp()).powi(hashes);
         let best = (bits_per_key * LN_2).round() as i32;
         let hashes = (1..best).find(|&hashes| chance(hashes) <= false_positive_chance).unwrap_or(best);
-        Filter { hashes, words: vec![0; words as usize] }
+        let mut bytes = Vec::new();
+        bytes.int(hashes);
+        bytes.int(words as i32);
+        bytes.resize(8 + 8 * words as usize, 0);
+        Filter { hashes, bytes }
     }
 
     #[inline]
     fn add(&mut self, key: &[u8]) {
         let [step, mut hash] = cql::murmur3_128(key);
-        let bits = self.words.len() as u64 * 64;
+        let words = self.bytes[8..].as_chunks_mut::<8>().0;
+        let bits = words.len() as u64 * 64;
         for _ in 0..self.hashes {
             let bit = hash.unsigned_abs() % bits;
-            self.words[(bit / 64) as usize] |= 1 << (bit % 64);
+            words[(bit / 64) as usize][7 - (bit % 64 / 8) as usize] |= 1 << (bit % 8);
             hash = hash.wrapping_add(step);
         }
-    }
-
-    fn to_bytes(&self) -> Vec<u8> {
-        let mut out = Vec::with_capacity(8 + 8 * self.words.len());
-        out.int(self.hashes);
-        out.int(self.words.len() as i32);
-        self.words.iter().for_each(|&word| out.long(word as i64));
-        out
     }
 }
 

@@ -50,7 +50,12 @@ impl Case {
             data_type,
             frozen,
         };
-        let columns = columns.into_iter().zip(0..).map(column).collect();
+        let mut columns: Vec<Column> = columns.into_iter().zip(0..).map(column).collect();
+        for column in columns.iter_mut().filter(|column| column.role == Role::Descending) {
+            if matches!(column.data_type, Type::User(..)) && !generator.has_descending_user_types {
+                column.role = Role::Ascending;
+            }
+        }
         Case {
             keyspace: harness::unique_name(name),
             user_types: generator.user_types.clone(),

@@ -73,13 +73,20 @@ impl Type {
 pub struct Generator {
     pub rng: Rng,
     has_vectors: bool,
+    /// Cassandra 3.11 takes no literal of a user type for a descending column.
+    pub has_descending_user_types: bool,
     /// What follows `CREATE TYPE KEYSPACE.` for each user type made so far.
     pub user_types: Vec<String>,
 }
 
 impl Generator {
     pub fn new(seed: u64, cassandra_version: &str) -> Generator {
-        Generator { rng: Rng::with_seed(seed), has_vectors: cassandra_version >= "5", user_types: Vec::new() }
+        Generator {
+            rng: Rng::with_seed(seed),
+            has_vectors: cassandra_version >= "5",
+            has_descending_user_types: cassandra_version >= "4",
+            user_types: Vec::new(),
+        }
     }
 
     pub fn data_type(&mut self, depth: u32, ordered: bool) -> Type {
