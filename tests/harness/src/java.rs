@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use crate::{cache_dir, cached, process, workspace};
+use crate::{cache_dir, cached, maven, process, pulsar_cli, workspace};
 
 /// Trades peak speed for start-up time.
 pub const QUICK_START: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"];
+
+/// Pulsar's tools come from Maven without a logger, and SLF4J would say so on every start.
+pub(crate) const NO_LOGGER_WARNING: &str = "-Dslf4j.internal.verbosity=ERROR";
 
 #[derive(Clone, Debug)]
 pub struct Jdk {
@@ -79,6 +82,12 @@ fn major_version(home: &Path) -> Option<u32> {
 /// A command that runs `tests/java/<class>.java` on Java 17. Any compiler warning is a failure.
 pub fn helper(class: &str, class_path: &str) -> Command {
     helper_on(&Jdk::require(17), class, class_path, &[])
+}
+
+/// As [`helper`], with Pulsar's Java client, which logs nothing.
+pub fn pulsar_helper(class: &str) -> Command {
+    let client = maven::pulsar_tools(pulsar_cli::VERSIONS[0]).class_path();
+    helper_on(&Jdk::require(17), class, &client, &[NO_LOGGER_WARNING])
 }
 
 /// As [`helper`], on any JDK and with more options for the JVM.

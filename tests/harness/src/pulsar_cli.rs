@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::java::{Jdk, QUICK_START};
+use crate::java::{Jdk, NO_LOGGER_WARNING, QUICK_START};
 use crate::{Scratch, maven};
 
 /// The versions under test, the default first. 3.1.2 parses with JCommander, the others with picocli.
@@ -65,7 +65,7 @@ impl PulsarCli {
 
     fn java(&self) -> Command {
         let mut java = Jdk::require(17).java_opening(OPENED_PACKAGES);
-        java.current_dir(self.home.path()).args(QUICK_START).arg("-Xmx128m");
+        java.current_dir(self.home.path()).args(QUICK_START).args(["-Xmx128m", NO_LOGGER_WARNING]);
         java.arg(format!("-Duser.home={}", self.home.path().display()));
         java.arg(format!("-Djava.io.tmpdir={}", self.home.join("tmp").display()));
         java.args(&self.jvm_options).args(["-cp", &maven::pulsar_tools(&self.version).class_path()]);

@@ -50,6 +50,5 @@ pub fn show(nar: &Path, rows: u32) -> anyhow::Result<()> {
     execute(cli.admin().args(arguments))?;
 
     step(format!("Reading {topic} with Pulsar's Java client"));
-    let client = maven::pulsar_broker(harness::pulsar::VERSIONS[0]).class_path();
-    execute(java::helper("ShowEvents", &client).args([&pulsar.service_url(), &topic, &rows]))
+    execute(java::pulsar_helper("ShowEvents").args([&pulsar.service_url(), &topic, &rows]))
 }

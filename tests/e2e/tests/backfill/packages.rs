@@ -68,7 +68,7 @@ fn the_tarball_holds_a_working_binary_with_its_manual() {
     let table = Table::of_numbers(10);
     let scratch = &table.scratch;
     run(scratch.command("tar").args(["--strip-components=1", "-xzf"]).arg(&packed().tarball)).succeeds();
-    run(scratch.command("shasum").args(["--check", "SHA256SUMS"])).succeeds().says("bin/cassandra-cdc: OK");
+    run(scratch.command("sha256sum").args(["--check", "SHA256SUMS"])).succeeds().says("bin/cassandra-cdc: OK");
     run(scratch.command(scratch.join("bin/cassandra-cdc")).arg("backfill").args(table.flags())).succeeds();
     assert_eq!(table.assert_sent(0..10), 0);
 

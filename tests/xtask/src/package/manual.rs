@@ -5,22 +5,24 @@ use std::path::Path;
 
 use clap::{Arg, ArgAction, Command, ValueHint};
 use clap_complete::Shell;
+use harness::write_file;
 use plugin_api::{CommandSpec, FlagSpec, RString, Takes};
 
 use crate::tools::VERSION;
 
-const COMPLETIONS: [(Shell, &str); 3] = [
-    (Shell::Bash, "bash-completion/completions"),
-    (Shell::Zsh, "zsh/site-functions"),
-    (Shell::Fish, "fish/vendor_completions.d"),
-];
-
 pub fn write(tool: &CommandSpec, share: &Path) -> anyhow::Result<()> {
-    let mut command = command(tool).version(VERSION);
-    for (shell, folder) in COMPLETIONS {
-        fs::create_dir_all(share.join(folder))?;
-        clap_complete::generate_to(shell, &mut command, tool.name.as_str(), share.join(folder))?;
-    }
+    let (name, command) = (tool.name.as_str(), command(tool).version(VERSION));
+    let script = |shell, name: &str| {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut command.clone(), name, &mut script);
+        String::from_utf8(script)
+    };
+    // clap_complete's Bash script loses the subcommands of a program that has a dash in its name.
+    let bash = script(Shell::Bash, "DASHLESS")?.replace("DASHLESS", name);
+    write_file(&share.join("bash-completion/completions").join(name), bash);
+    write_file(&share.join(format!("zsh/site-functions/_{name}")), script(Shell::Zsh, name)?);
+    write_file(&share.join(format!("fish/vendor_completions.d/{name}.fish")), script(Shell::Fish, name)?);
+
     let pages = share.join("man/man1");
     fs::create_dir_all(&pages)?;
     Ok(clap_mangen::generate_to(command, pages)?)

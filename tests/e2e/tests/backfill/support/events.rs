@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use harness::pulsar::{SUPERUSER, token};
-use harness::{Pulsar, java, maven, process};
+use harness::{Pulsar, java, process};
 use pulsar::consumer::{InitialPosition, Message};
 use pulsar::{Authentication, ConsumerOptions, TokioExecutor};
 use serde_json::Value;
@@ -78,9 +78,8 @@ fn event(partition: u32, message: Message<Vec<u8>>) -> Result<Event, pulsar::Err
 
 /// The topics' stored schemas and messages as Pulsar's Java client sees them: the lines of tests/java/ReadTopics.java.
 pub fn read_with_java(broker: &Pulsar, topics: &[impl AsRef<str>]) -> Vec<Value> {
-    let mut reader = java::helper("ReadTopics", &maven::pulsar_broker(harness::pulsar::VERSIONS[0]).class_path());
+    let mut reader = java::pulsar_helper("ReadTopics");
     let output =
         process::run(reader.arg(broker.service_url()).args(topics.iter().map(AsRef::as_ref))).succeeds().stdout;
-    let lines = output.lines().filter(|line| line.starts_with('{'));
-    lines.map(|line| serde_json::from_str(line).expect("the reader prints JSON")).collect()
+    output.lines().map(|line| serde_json::from_str(line).expect("the reader prints JSON")).collect()
 }
