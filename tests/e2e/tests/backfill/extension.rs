@@ -158,6 +158,25 @@ fn sigterm_drains_and_ends_in_one_line() {
 }
 
 #[test]
+fn a_backfill_that_was_stopped_under_pulsar_admin_resumes() {
+    let table = Table::of_numbers(1000);
+    let cli = with_backfill(VERSIONS[0]);
+    let mut backfill = cli.admin();
+    backfill.args([BACKFILL, "backfill"]).args(table.source_flags());
+
+    let mut slowly = cli.admin();
+    slowly.args([BACKFILL, "backfill", "--max-rows-per-second", "10"]).args(table.source_flags());
+    let mut slowly = spawn(&mut slowly);
+    slowly.wait_for_output("Batching");
+    slowly.signal("TERM");
+    let stopped = slowly.wait_within(Duration::from_secs(30)).exits_with(1);
+    assert!(stopped.stderr.lines().last().is_some_and(|line| line.starts_with("error: ")), "{stopped}");
+
+    run(&mut backfill).succeeds();
+    table.assert_sent(0..1000);
+}
+
+#[test]
 fn a_second_signal_stops_at_once() {
     let cli = with_sample(VERSIONS[0]);
     let mut admin = spawn(cli.admin().args(["sample", "wait", "--stubborn"]));
