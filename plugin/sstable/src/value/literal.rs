@@ -241,6 +241,14 @@ fn with_number_before(
     Ok(())
 }
 
+/// An element of a set, or a key and its value.
+struct Entry {
+    /// The first bytes of the sortable key, which settle most comparisons.
+    head: u64,
+    key: Range<usize>,
+    bytes: Range<usize>,
+}
+
 /// Sorts the set or map at `start` by its keys, as Cassandra requires.
 fn sort(collection: &Type, key_type: &Type, start: usize, out: &mut Vec<u8>) -> Result<(), Problem> {
     let is_map = matches!(collection, Type::Map(..));
@@ -250,10 +258,12 @@ fn sort(collection: &Type, key_type: &Type, start: usize, out: &mut Vec<u8>) -> 
         let key_start = keys.len();
         order::write(key_type, key, &mut keys);
         let size = 4 + key.len() + if is_map { elements.next().map_or(0, |value| 4 + value.len()) } else { 0 };
-        entries.push((key_start..keys.len(), at..at + size));
+        let head =
+            keys[key_start..].iter().zip((0..8).rev()).map(|(&byte, place)| u64::from(byte) << (8 * place)).sum();
+        entries.push(Entry { head, key: key_start..keys.len(), bytes: at..at + size });
         at += size;
     }
-    let key = |entry: &(Range<usize>, Range<usize>)| &keys[entry.0.clone()];
+    let key = |entry: &Entry| (entry.head, &keys[entry.key.clone()]);
     if entries.is_sorted_by(|a, b| key(a) < key(b)) {
         return Ok(());
     }
@@ -265,7 +275,7 @@ fn sort(collection: &Type, key_type: &Type, start: usize, out: &mut Vec<u8>) -> 
         return Err("the map has one key twice".to_owned());
     }
     out.extend_from_slice(&(entries.len() as i32).to_be_bytes());
-    entries.into_iter().for_each(|(_, entry)| out.extend_from_within(entry));
+    entries.into_iter().for_each(|entry| out.extend_from_within(entry.bytes));
     out.drain(start..at);
     Ok(())
 }
