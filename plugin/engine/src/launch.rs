@@ -9,11 +9,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use serde_json::json;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Dispatch;
 use tracing::dispatcher::{DefaultGuard, set_default, with_default};
 
+use crate::console::LogFormat;
 use crate::metrics::MetricsServer;
 use crate::{CancellationToken, Console, Exit, Failure, OutputOptions, Progress, watch};
 
@@ -53,23 +55,35 @@ pub struct Ending {
 
 /// Runs a tool to its end on a runtime of its own. Never exits, and never lets a panic out.
 pub fn launch<T: Tool>(invocation: Invocation) -> Ending {
+    launch_noting::<T>(invocation, &mut LogFormat::Text)
+}
+
+/// Also tells in which format the tool logged.
+fn launch_noting<T: Tool>(invocation: Invocation, format: &mut LogFormat) -> Ending {
     let progress = Progress::default();
-    let result = unless_panicked(|| parse_and_run::<T>(invocation, &progress));
+    let result = unless_panicked(|| parse_and_run::<T>(invocation, &progress, format));
     let exit = Exit::of(&result);
     Ending { exit, message: result.err().map(|error| format!("{error:#}")), counts: progress.counts() }
 }
 
 /// The whole `main` of a tool's binary.
 pub fn main<T: Tool>() -> ExitCode {
-    let stop = CancellationToken::new();
+    let (stop, mut format) = (CancellationToken::new(), LogFormat::Text);
     let ending = match stop_on_signals(stop.clone()) {
         Ok(_signals) => {
-            launch::<T>(Invocation { arguments: std::env::args_os().skip(1).collect(), client_conf: None, stop })
+            let arguments = std::env::args_os().skip(1).collect();
+            launch_noting::<T>(Invocation { arguments, client_conf: None, stop }, &mut format)
         }
         Err(error) => Ending { exit: Exit::Fatal, message: Some(error.to_string()), counts: BTreeMap::new() },
     };
     if let Some(message) = ending.message {
-        let _ = writeln!(std::io::stderr(), "error: {message}");
+        let line = match format {
+            LogFormat::Text => format!("error: {message}"),
+            LogFormat::Json => {
+                json!({"timestamp": jiff::Timestamp::now(), "level": "ERROR", "message": message}).to_string()
+            }
+        };
+        let _ = writeln!(std::io::stderr(), "{line}");
     }
     ExitCode::from(ending.exit.code())
 }
@@ -98,7 +112,7 @@ fn unless_panicked(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<
     })
 }
 
-fn parse_and_run<T: Tool>(invocation: Invocation, progress: &Progress) -> anyhow::Result<()> {
+fn parse_and_run<T: Tool>(invocation: Invocation, progress: &Progress, format: &mut LogFormat) -> anyhow::Result<()> {
     let Invocation { arguments, client_conf, stop } = invocation;
     let name = T::command().get_name().to_owned();
     let tool = match T::try_parse_from(std::iter::once(OsString::from(&name)).chain(arguments)) {
@@ -113,6 +127,7 @@ fn parse_and_run<T: Tool>(invocation: Invocation, progress: &Progress) -> anyhow
     };
 
     let options = tool.output().clone();
+    *format = options.log_format;
     let console = Console::new(&options);
     let tool_crate = std::any::type_name::<T>().split("::").next().unwrap_or_default();
     let log = console.log(&options, tool_crate);

@@ -1,6 +1,7 @@
 //! The project's tasks, a module each. It is a library so that tests can pack what they run.
 
 pub mod bench;
+pub mod chaos;
 pub mod demo;
 pub mod flags;
 pub mod package;

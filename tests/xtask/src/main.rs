@@ -1,5 +1,5 @@
 use clap::Parser;
-use xtask::{bench, demo, flags, package, servers, test};
+use xtask::{bench, chaos, demo, flags, package, servers, test};
 
 /// The project's tasks
 #[derive(Parser)]
@@ -7,6 +7,8 @@ use xtask::{bench, demo, flags, package, servers, test};
 enum Task {
     /// Time a tool beside the one that it replaces
     Bench(bench::Options),
+    /// Backfill under random kills of the client, the nodes and the broker, and count what is missing
+    Chaos(chaos::Options),
     /// Backfill a table through pulsar-admin, on real servers, and show the events
     Demo(demo::Options),
     /// Write docs/flags.md from the tools' own flags
@@ -22,6 +24,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(&options),
+        Task::Chaos(options) => chaos::run(&options),
         Task::Demo(options) => demo::run(&options),
         Task::Flags(options) => flags::run(&options),
         Task::Package(options) => package::run(&options),

@@ -1,6 +1,17 @@
 //! The backfill from end to end, on real servers. One binary, so that all its tests share them.
 
+mod basics;
+mod batching;
+mod cassandra_faults;
+mod chaos;
 mod extension;
+mod operate;
+mod pace;
 mod packages;
 mod proxy;
+mod pulsar_faults;
+mod resume;
 mod support;
+mod topic_checks;
+mod verify;
+mod wire;

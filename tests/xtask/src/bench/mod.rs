@@ -1,5 +1,6 @@
 //! Benchmarks. Each runs a tool beside its rival in one go and prints a Markdown table; run them on an idle machine.
 
+mod backfill;
 pub mod measure;
 mod sstable;
 
@@ -8,9 +9,13 @@ use std::path::PathBuf;
 use crate::{execute, step};
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Options {
     #[command(subcommand)]
-    benchmark: Benchmark,
+    benchmark: Option<Benchmark>,
+
+    #[command(flatten)]
+    backfill: backfill::Options,
 }
 
 #[derive(clap::Subcommand)]
@@ -21,12 +26,13 @@ enum Benchmark {
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     match &options.benchmark {
-        Benchmark::Sstable(options) => sstable::run(options),
+        None => backfill::run(&options.backfill),
+        Some(Benchmark::Sstable(options)) => sstable::run(options),
     }
 }
 
 /// Builds the tool of this name for release, and returns its binary.
-fn release_binary(name: &str) -> anyhow::Result<PathBuf> {
+pub(crate) fn release_binary(name: &str) -> anyhow::Result<PathBuf> {
     step(format_args!("build {name}"));
     execute(harness::build::cargo().args(["build", "--release", "--package", name]))?;
     Ok(harness::target_dir().join("release").join(name))

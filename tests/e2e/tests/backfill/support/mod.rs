@@ -1,5 +1,8 @@
 //! What the tests share. All of it blocks, so tests are plain functions.
 
+mod brokers;
+mod commands;
+mod consumers;
 mod cql;
 mod events;
 mod packed;
@@ -7,6 +10,8 @@ mod table;
 
 use std::sync::LazyLock;
 
+pub use brokers::{major_version, new_namespace, strict_broker};
+pub use consumers::{Consumers, Delivery};
 pub use cql::Cql;
 pub use events::{Event, read_events, read_with_java};
 pub use packed::{bridge, packed};

@@ -1,0 +1,21 @@
+//! Run by `cargo xtask bench`, which reads the count that each command prints last.
+
+use bare::{cassandra, pulsar, rows};
+
+fn main() -> anyhow::Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let count = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["rows", columns, partitions, each] => {
+            rows::write(columns, partitions.parse()?, each.parse()?, std::io::stdout().lock())?
+        }
+        ["scan", address, query, page_size] => cassandra::scan(address, query, page_size.parse()?)?,
+        ["look-up", address, query, count] => cassandra::look_up(address, query, count.parse()?)?,
+        ["publish", address, topic, keys, length, batch] => {
+            pulsar::publish(address, topic, keys.parse()?, length.parse()?, batch.parse()?)?
+        }
+        ["read", address, topic, entries] => pulsar::read(address, topic, entries.parse()?)?,
+        _ => anyhow::bail!("expected rows, scan, look-up, publish or read, with their arguments"),
+    };
+    eprintln!("{count}");
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! The run goes no faster than its rate limit, its backlog limit, and the topic's quotas and TTL allow.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use harness::process::{run, spawn};
+use harness::pulsar::topic_path;
+use harness::{Cassandra, Pulsar};
+use serde_json::{Value, json};
+
+use crate::support::{Consumers, Delivery, Table, new_namespace, strict_broker};
+
+fn different_keys(deliveries: &[Delivery]) -> usize {
+    deliveries.iter().map(|one| &one.key).collect::<BTreeSet<_>>().len()
+}
+
+#[test]
+fn max_backlog_counts_events_inside_batches_and_keeps_the_consumer_fed() {
+    const KEYS: u64 = 40_000;
+    let table = Table::of_numbers(KEYS as i32);
+    let consumer = Consumers::start(table.pulsar, &table.topic(), "Failover", 1, 3000, 0);
+    let mut running = spawn(&mut table.backfill_with(&["--max-backlog", "10000", "--wait"]));
+    let mut backlogs = Vec::new();
+    while !running.has_ended() {
+        let published = table.published();
+        backlogs.extend(
+            (published > 10_000 && published < KEYS).then(|| published.saturating_sub(consumer.count() as u64)),
+        );
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    running.wait().succeeds().says("Batching: full batches").says("--max-backlog 10,000");
+    assert_eq!(consumer.count() as u64, KEYS, "--wait ends only after the last event");
+    assert!(backlogs.len() > 10 && backlogs.iter().all(|backlog| (1..12_000).contains(backlog)), "{backlogs:?}");
+}
+
+#[test]
+fn the_rate_limit_is_never_passed() {
+    let table = Table::of_numbers(6000);
+    let consumer = Consumers::start(table.pulsar, &table.topic(), "Key_Shared", 1, 0, 0);
+    run(&mut table.backfill_with(&["--max-rows-per-second", "1000"])).succeeds();
+    let deliveries = consumer.wait_for(6000);
+    // A busy machine can only slow the run, so just this side is tested; the benchmark shows the other.
+    assert!(deliveries[5999].published - deliveries[0].published >= 5700);
+}
+
+#[test]
+fn wait_gives_up_on_a_subscription_that_nobody_reads() {
+    let table = Table::of_numbers(5);
+    run(&mut table.backfill_with(&["--wait", "--max-stall", "3s"]))
+        .exits_with(3)
+        .says("the subscription connector to consume");
+    assert_eq!(table.assert_sent(0..5), 0);
+}
+
+/// A table, and its topic in a new namespace on which `policy` is set to `value`.
+fn under_policy<'a>(pulsar: &'a Pulsar, keys: i32, policy: &str, value: Value) -> (Table<'a>, String, String) {
+    let (table, namespace) =
+        (Table::on(Cassandra::shared(), pulsar, Table::NUMBERS).create_without_topic(), new_namespace(pulsar));
+    table.insert_numbers(0..keys);
+    pulsar.admin().post(&format!("namespaces/{namespace}/{policy}"), &value);
+    let (prefix, topic) =
+        (format!("persistent://{namespace}/events-"), format!("persistent://{namespace}/{}", table.topic()));
+    pulsar.admin().create_topic(&topic, 0);
+    pulsar.admin().create_subscription(&topic, "connector");
+    (table, prefix, topic)
+}
+
+fn a_small_quota_is_never_reached(policy: &str) {
+    const QUOTA: u64 = 100_000;
+    let (table, prefix, topic) = under_policy(
+        strict_broker(),
+        6000,
+        "backlogQuota",
+        json!({"limitSize": QUOTA, "limitTime": -1, "policy": policy}),
+    );
+    let consumer = Consumers::start(table.pulsar, &topic, "Key_Shared", 1, 1500, 0);
+    let mut running = spawn(&mut table.backfill_with(&["--events-topic-prefix", &prefix]));
+    while !running.has_ended() {
+        assert!(table.pulsar.admin().stats(&topic)["backlogSize"].as_u64().unwrap() < QUOTA * 8 / 10);
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    running.wait().succeeds().says("backlog quota of");
+    assert_eq!(different_keys(&consumer.wait_for(6000)), 6000);
+}
+
+#[test]
+fn a_quota_that_evicts_loses_nothing() {
+    a_small_quota_is_never_reached("consumer_backlog_eviction");
+}
+
+#[test]
+fn a_quota_that_holds_producers_never_does() {
+    a_small_quota_is_never_reached("producer_request_hold");
+}
+
+#[test]
+fn a_quota_that_refuses_producers_never_does() {
+    a_small_quota_is_never_reached("producer_exception");
+}
+
+#[test]
+fn no_event_outlives_a_short_ttl() {
+    let (table, prefix, topic) = under_policy(Pulsar::shared(), 4000, "messageTTL", json!(8));
+    let mut running = spawn(&mut table.backfill_with(&["--events-topic-prefix", &prefix, "--wait"]));
+    running.wait_for_output("a consumer to connect to connector, or the message TTL of 8s");
+    let consumer = Consumers::start(table.pulsar, &topic, "Key_Shared", 1, 300, 0);
+    while !running.has_ended() {
+        // A broker expires messages only every few minutes, so it is told to.
+        let _ = table.pulsar.admin().request(
+            "POST",
+            &format!("{}/subscription/connector/expireMessages/8", topic_path(&topic)),
+            &Value::Null,
+        );
+        std::thread::sleep(Duration::from_millis(500));
+    }
+    running.wait().succeeds();
+    let deliveries = consumer.wait_for(4000);
+    assert_eq!(different_keys(&deliveries), 4000);
+    assert!(deliveries.iter().all(|one| one.consumed - one.published < 6400));
+}

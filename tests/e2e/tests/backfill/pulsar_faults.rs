@@ -1,0 +1,113 @@
+//! Faults between the tool and Pulsar. Each test reads the topic back.
+
+use std::time::Duration;
+
+use harness::process::run;
+use harness::proxy::pulsar::{LOOKUP_RESPONSE, PRODUCER, SEND, SEND_RECEIPT, error};
+use harness::proxy::{Fault, Proxy, Rule};
+use harness::pulsar::topic_path;
+use harness::{Cassandra, Pulsar};
+
+use crate::support::Table;
+
+const KEYS: i32 = 3000;
+const SLOW: [&str; 2] = ["--max-rows-per-second", "700"];
+
+fn rides_out(rules: impl IntoIterator<Item = Rule>, keys: i32) {
+    let table = Table::of_numbers(keys);
+    let proxy = Proxy::pulsar(table.pulsar);
+    let fired: Vec<_> = rules.into_iter().map(|rule| proxy.add(rule)).collect();
+    let flags = ["--pulsar-url", &proxy.service_url(), "--batching", "off", "--max-stall", "12s"];
+    run(&mut table.backfill_with(&flags)).succeeds().says(&format!("Sent mutations={keys},"));
+    assert!(fired.iter().all(|rule| rule.count() > 0));
+    table.assert_sent(0..keys);
+}
+
+#[test]
+fn cut_connections_and_errors_are_ridden_out() {
+    let refusals =
+        [error::SERVICE_NOT_READY, error::PRODUCER_BUSY, error::QUOTA_HOLDS_PRODUCER, error::QUOTA_REFUSES_PRODUCER];
+    let rules = [
+        Rule::pulsar(SEND, Fault::Cut).after(300).times(1),
+        Rule::pulsar(SEND_RECEIPT, Fault::Cut).after(600).times(1),
+        Rule::pulsar(SEND, Fault::PulsarError(error::PERSISTENCE)).after(900).times(1),
+        Rule::pulsar(SEND_RECEIPT, Fault::PulsarError(error::PERSISTENCE)).after(1200).times(1),
+        Rule::pulsar(LOOKUP_RESPONSE, Fault::Cut).after(3).times(1),
+    ];
+    rides_out(
+        rules
+            .into_iter()
+            .chain(refusals.map(|code| Rule::pulsar(PRODUCER, Fault::PulsarError(code)).after(1).times(1))),
+        KEYS,
+    );
+}
+
+#[test]
+fn a_swallowed_send_or_acknowledgement_is_sent_again() {
+    rides_out(
+        [
+            Rule::pulsar(SEND, Fault::Drop).after(100).times(1),
+            Rule::pulsar(SEND_RECEIPT, Fault::Drop).after(1000).times(1),
+        ],
+        KEYS,
+    );
+}
+
+#[test]
+fn the_last_acknowledgement_being_lost_is_noticed() {
+    rides_out([Rule::pulsar(SEND_RECEIPT, Fault::Drop).after(9).times(1)], 10);
+}
+
+#[test]
+fn a_half_dead_or_slow_connection_is_ridden_out() {
+    let slow = Rule::pulsar(SEND_RECEIPT, Fault::Delay(Duration::from_secs(1))).after(100).times(1);
+    rides_out([slow, Rule::pulsar(SEND, Fault::BlackHole).after(2000).times(1)], KEYS);
+}
+
+#[test]
+fn a_broker_that_never_acknowledges_is_given_up_and_nothing_counts_as_sent() {
+    let (table, proxy) = (Table::of_numbers(50), Proxy::pulsar(Pulsar::shared()));
+    proxy.add(Rule::pulsar(SEND, Fault::Drop));
+    let finished = run(&mut table.backfill_with(&["--pulsar-url", &proxy.service_url(), "--max-stall", "6s"]));
+    finished.exits_with(3).says("so far) for Pulsar").says("--max-stall").says("Sent mutations=0,");
+    run(&mut table.backfill()).succeeds();
+    assert_eq!(table.assert_sent(0..50), 0);
+}
+
+#[test]
+fn a_second_signal_does_not_wait_for_the_drain() {
+    let (table, proxy) = (Table::of_numbers(50), Proxy::pulsar(Pulsar::shared()));
+    let swallowed = proxy.add(Rule::pulsar(SEND, Fault::Drop));
+    let mut running = table.backfill_until(&["--pulsar-url", &proxy.service_url()], "rows", 50);
+    swallowed.wait_for(1);
+    running.signal("INT");
+    running.signal("TERM");
+    assert!(!running.wait().exits_with(4).stdout.contains("Summary"));
+}
+
+#[test]
+fn unloads_and_added_partitions_are_followed() {
+    let table = Table { partitions: 2, ..Table::new(Table::NUMBERS) }.create();
+    table.insert_numbers(0..2 * KEYS);
+    let mut running = table.backfill_until(&SLOW, "acknowledged", 1);
+    table.pulsar.admin().post(&format!("{}/partitions", topic_path(&table.topic())), &3.into());
+    table.pulsar.admin().unload(&table.topic());
+    running.wait_for_output("now has 3 partitions");
+    table.pulsar.admin().unload(&table.topic());
+    running.wait().succeeds();
+    table.assert_sent(0..2 * KEYS);
+    assert!(table.events().iter().any(|event| event.partition == 2));
+}
+
+#[test]
+fn a_broker_restart_with_deduplication_on_loses_nothing() {
+    let pulsar = Pulsar::builder().conf("brokerDeduplicationEnabled=true\njournalSyncData=true").start();
+    let table = Table::on(Cassandra::shared(), &pulsar, Table::NUMBERS).create();
+    table.insert_numbers(0..KEYS);
+    let running = table.backfill_until(&SLOW, "acknowledged", 500);
+    pulsar.restart();
+    running.wait().succeeds().says("so far) for Pulsar");
+    let repeats = table.assert_sent(0..KEYS);
+    run(&mut table.backfill()).succeeds();
+    assert_eq!(table.assert_sent(0..KEYS), repeats + KEYS as usize);
+}

@@ -1,0 +1,167 @@
+//! Runs one program once against a fresh topic, and checks its count.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+use harness::pulsar::topic_path;
+use harness::tls::Authority;
+use harness::{Cassandra, Pulsar, PulsarCli, Scratch, unique_name};
+use serde_json::Value;
+
+use super::tables::{KEYSPACE, Table};
+use crate::bench::measure::{Cost, measure};
+
+/// The page size at which Cassandra gives rows fastest, and the batch size at which Pulsar takes them fastest.
+const BARE_PAGE: u32 = 5000;
+pub const BARE_BATCH: u64 = 1000;
+
+pub struct Rig<'a> {
+    pub cassandra: &'a Cassandra,
+    pub pulsar: &'a Pulsar,
+    pub binaries: PathBuf,
+}
+
+#[derive(Clone, Copy)]
+pub enum Program<'a> {
+    Binary,
+    BinaryOverTls,
+    PulsarAdmin(&'a PulsarCli),
+    /// A shell command that takes the Java tool's flags.
+    Peer(&'a str),
+}
+
+/// A topic with a subscription that nobody reads yet, so that any later consumer may be Key_Shared. Deleted on drop.
+pub struct Topic<'a> {
+    pulsar: &'a Pulsar,
+    prefix: String,
+    name: String,
+}
+
+impl Topic<'_> {
+    fn events(&self) -> Option<u64> {
+        self.pulsar.admin().stats(&self.name)["msgInCounter"].as_u64()
+    }
+}
+
+impl Drop for Topic<'_> {
+    fn drop(&mut self) {
+        let (admin, path) = (self.pulsar.admin(), topic_path(&self.name));
+        let resource = if admin.partitions(&self.name) > 0 { "/partitions" } else { "" };
+        let _ = admin.request("DELETE", &format!("{path}{resource}?force=true"), &Value::Null);
+    }
+}
+
+impl Rig<'_> {
+    pub fn topic(&self, table: &Table, partitions: u32) -> Topic<'_> {
+        let prefix = unique_name("bench") + "-";
+        let name = format!("persistent://public/default/{prefix}{KEYSPACE}.{}", table.name);
+        self.pulsar.admin().create_topic(&name, partitions);
+        self.pulsar.admin().create_subscription(&name, "connector");
+        Topic { pulsar: self.pulsar, prefix, name }
+    }
+
+    fn bare(&self, arguments: &[&str], count: u64) -> anyhow::Result<Cost> {
+        let cost = measure(Command::new(self.binaries.join("bare")).args(arguments))?;
+        ensure!(cost.output.trim().parse() == Ok(count), "bare {} counted {}, not {count}", arguments[0], cost.output);
+        Ok(cost)
+    }
+
+    pub fn bare_scan(&self, table: &Table) -> anyhow::Result<Cost> {
+        self.bare(
+            &["scan", &self.cassandra.address().to_string(), &table.scan_query(), &BARE_PAGE.to_string()],
+            table.rows(),
+        )
+    }
+
+    pub fn bare_lookups(&self, table: &Table, count: u64) -> anyhow::Result<Cost> {
+        let query = format!("SELECT id FROM {KEYSPACE}.{} WHERE id = ? LIMIT 1", table.name);
+        self.bare(&["look-up", &self.cassandra.address().to_string(), &query, &count.to_string()], count)
+    }
+
+    pub fn bare_publish(&self, table: &Table, keys: u64, batch: u64) -> anyhow::Result<Cost> {
+        let (topic, address) = (self.topic(table, 0), self.pulsar.address().to_string());
+        self.bare(
+            &["publish", &address, &topic.name, &keys.to_string(), &table.key_length.to_string(), &batch.to_string()],
+            keys,
+        )
+    }
+
+    pub fn bare_read(&self, topic: &Topic<'_>) -> anyhow::Result<Cost> {
+        let internals = self.pulsar.admin().get(&format!("{}/internalStats", topic_path(&topic.name)));
+        let entries = internals["numberOfEntries"].as_u64().context("the stats count entries")?;
+        self.bare(&["read", &self.pulsar.address().to_string(), &topic.name, &entries.to_string()], entries)
+    }
+
+    /// A backfill to a new topic, which must end up with `events` events.
+    pub fn backfill(
+        &self,
+        program: Program<'_>,
+        table: &Table,
+        partitions: u32,
+        flags: &[&str],
+        events: u64,
+    ) -> anyhow::Result<Cost> {
+        let topic = self.topic(table, partitions);
+        let cost = self.run(program, "backfill", table, &topic, flags)?;
+        ensure!(
+            topic.events() == Some(events),
+            "the topic has {:?} events, not {events}:\n{}",
+            topic.events(),
+            cost.output
+        );
+        Ok(cost)
+    }
+
+    pub fn run(
+        &self,
+        program: Program<'_>,
+        subcommand: &str,
+        table: &Table,
+        topic: &Topic<'_>,
+        flags: &[&str],
+    ) -> anyhow::Result<Cost> {
+        let (scratch, pulsar) = (Scratch::new(), self.pulsar);
+        let mut command = scratch.command(self.binaries.join("cassandra-cdc"));
+        match program {
+            Program::Binary => command.args([
+                subcommand,
+                "--pulsar-url",
+                &pulsar.service_url(),
+                "--pulsar-admin-url",
+                &pulsar.admin_url(),
+            ]),
+            Program::BinaryOverTls => {
+                command.args([
+                    subcommand,
+                    "--pulsar-url",
+                    &pulsar.tls_service_url(),
+                    "--pulsar-admin-url",
+                    &pulsar.tls_admin_url(),
+                ]);
+                let authority = &Authority::shared().pem;
+                command
+                    .arg("--pulsar-ssl-tls-trust-certs-path")
+                    .arg(authority)
+                    .arg("--export-ssl-truststore-path")
+                    .arg(authority)
+            }
+            Program::PulsarAdmin(cli) => {
+                command = cli.admin();
+                command.args(["cassandra-cdc", subcommand])
+            }
+            Program::Peer(line) => {
+                command = scratch.command("sh");
+                command.args(["-c", &format!("exec {line} \"$@\""), "sh", "--pulsar-url", &pulsar.service_url()])
+            }
+        };
+        command.args(["--export-host", &self.cassandra.address().to_string(), "-k", KEYSPACE, "-t", table.name]);
+        measure(
+            command
+                .args(["--events-topic-prefix", &topic.prefix])
+                .arg("--data-dir")
+                .arg(scratch.join("data"))
+                .args(flags),
+        )
+    }
+}
