@@ -19,7 +19,7 @@ public final class Produce {
             Producer<byte[]> producer = null;
             for (String line : Files.readAllLines(Path.of(args[1]))) {
                 String[] words = line.split(" ");
-                if (producer == null || !producer.getTopic().endsWith(words[0])) {
+                if (producer == null || !producer.getTopic().equals(words[0])) {
                     if (producer != null) {
                         producer.flush();
                     }

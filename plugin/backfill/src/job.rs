@@ -55,7 +55,7 @@ impl Job {
                 tables.extend(with_cdc.map(|(name, _)| cql::quote_identifier(&name)));
                 ensure!(
                     !tables.is_empty(),
-                    "no table of keyspace {keyspace} has CDC on; turn it on with ALTER TABLE ... WITH cdc = true"
+                    "no table of keyspace {keyspace} has CDC on; turn it on with ALTER TABLE ... WITH cdc = true, and cdc_enabled in cassandra.yaml"
                 );
             }
             ensure!(!tables.is_empty(), Failure::usage("--table names no table"));

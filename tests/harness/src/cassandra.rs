@@ -50,6 +50,7 @@ pub struct Builder {
     jvm_options: Vec<String>,
     tuning: Tuning,
     login: bool,
+    ports_differ: bool,
 }
 
 impl Builder {
@@ -61,6 +62,11 @@ impl Builder {
     /// Node `i`, counted from 0, listens on 127.0.0.`i + 1`. All use the same ports.
     pub fn nodes(self, nodes: u8) -> Self {
         Self { nodes, ..self }
+    }
+
+    /// Gives each node a CQL port of its own. Before 4.0 a cluster cannot have that, and this does nothing.
+    pub fn ports_differ(self) -> Self {
+        Self { ports_differ: !self.version.starts_with("3."), ..self }
     }
 
     /// A simple class name, such as `RandomPartitioner`.
@@ -105,7 +111,8 @@ impl Builder {
         let mut cluster = self.cluster((Ipv4Addr::LOCALHOST, free_port()).into(), free_port());
         for index in 0..self.nodes {
             let jmx_port = free_port();
-            let address = SocketAddr::from(([127, 0, 0, index + 1], cluster.contact.port()));
+            let port = if self.ports_differ && index > 0 { free_port() } else { cluster.contact.port() };
+            let address = SocketAddr::from(([127, 0, 0, index + 1], port));
             let name = format!("cassandra-{}-{}-{}", self.version, address.ip(), address.port());
             let server = Server::start(name, self.daemon(&cluster, address, jmx_port));
             cluster.nodes.push(Node { address, jmx_port, server: Some(Mutex::new(server)) });
@@ -147,7 +154,7 @@ impl Builder {
         let folder = cluster.folder.join(ip.to_string());
         let thrift = if self.version.starts_with("3.") { "start_rpc: false" } else { "" };
         let yaml = format!(
-            "{}cluster_name: harness\nnum_tokens: 16\nauto_bootstrap: false\nauto_snapshot: false\n\
+            "{}cluster_name: harness\nnum_tokens: 16\nauto_bootstrap: false\nauto_snapshot: false\ncdc_enabled: true\n\
              seed_provider: [{{class_name: org.apache.cassandra.locator.SimpleSeedProvider, \
              parameters: [{{seeds: 127.0.0.1}}]}}]\nlisten_address: {ip}\nrpc_address: {ip}\n\
              native_transport_port: {port}\nstart_native_transport: true\n{thrift}\n{}",
@@ -219,6 +226,7 @@ impl Cassandra {
             jvm_options: Vec::new(),
             tuning: Tuning::default(),
             login: false,
+            ports_differ: false,
         }
     }
 

@@ -23,7 +23,7 @@ pub const VERSION_VARIABLE: &str = "CDC_TEST_PULSAR_VERSION";
 pub const SUPERUSER: &str = "admin";
 
 const TOKEN_KEY: &[u8; 32] = b"signs tokens in loopback tests.\n";
-const OPENED_PACKAGES: &str = "java.base/java.io java.base/java.lang java.base/java.net java.base/java.nio
+pub(crate) const OPENED_PACKAGES: &str = "java.base/java.io java.base/java.lang java.base/java.net java.base/java.nio
     java.base/java.util.zip
     java.base/sun.net java.base/sun.nio.ch java.base/jdk.internal.misc java.base/jdk.internal.platform
     java.management/sun.management jdk.management/com.sun.management.internal";

@@ -129,9 +129,12 @@ impl<S: PageSink> Reader<S> {
         let shared = self.shared.clone();
         let query = &shared.scan.query;
         let mut asked = Span { through: query.end_of_query(&job.span), ..job.span.clone() };
-        let mut attempt = 0;
+        let mut attempt = job.put_off.map_or(0, |(_, times)| times as usize);
+        if job.put_off.is_some() {
+            self.page_size = 1;
+        }
         loop {
-            let mut page = match self.fetch(&asked, attempt).await {
+            let mut page = match self.fetch(&asked, attempt, job.put_off.is_some()).await {
                 Ok(page) => page,
                 Err(error) => {
                     attempt += 1;
@@ -158,7 +161,7 @@ impl<S: PageSink> Reader<S> {
         }
     }
 
-    async fn fetch(&mut self, asked: &Span, attempt: usize) -> anyhow::Result<Fetched> {
+    async fn fetch(&mut self, asked: &Span, attempt: usize, was_put_off: bool) -> anyhow::Result<Fetched> {
         let Shared { scan, patience, brake, rows, .. } = &*self.shared;
         let largest = u64::from(scan.query.cluster.options.driver.page_size.get()).min(rows.portion()) as u32;
         self.page_size = self.page_size.min(largest);
@@ -167,6 +170,8 @@ impl<S: PageSink> Reader<S> {
         let page = loop {
             match tokio::time::timeout(Duration::from_secs(3), &mut reply).await {
                 Ok(reply) => break reply?,
+                // Such a span has been announced, and has a deadline of its own.
+                Err(_) if was_put_off => continue,
                 Err(_) => patience.locked().waiting_for("Cassandra to answer a query")?,
             };
         };
@@ -201,6 +206,9 @@ impl<S: PageSink> Reader<S> {
         match fault {
             Fault::Fatal => return Err(anyhow!("cannot read {}: {cause}", self.shared.scan.query.table)),
             Fault::StaleCursor if attempt == 1 => return Ok(Some(job)),
+            Fault::Unavailable | Fault::Slow | Fault::Unreadable if job.put_off.is_some() => {
+                return self.put_off(job, fault, cause).await.map(|()| None);
+            }
             Fault::Unavailable if attempt >= 3 => {
                 let job = self.split(job, end).unwrap_or_else(|whole| whole);
                 return self.put_off(job, fault, cause).await.map(|()| None);
@@ -224,8 +232,7 @@ impl<S: PageSink> Reader<S> {
 
     async fn narrow_down(&mut self, job: Job, fault: Fault, cause: String) -> anyhow::Result<()> {
         let middle = job.span.middle();
-        let halved =
-            if self.streak < HOPELESS_STREAK && job.put_off.is_none() { self.split(job, middle) } else { Err(job) };
+        let halved = if self.streak < HOPELESS_STREAK { self.split(job, middle) } else { Err(job) };
         match halved {
             Ok(first) => self.halves.push(first),
             Err(job) => return self.put_off(job, fault, cause).await,

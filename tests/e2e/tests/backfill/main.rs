@@ -3,13 +3,16 @@
 mod basics;
 mod batching;
 mod cassandra_faults;
+mod cassandra_security;
 mod chaos;
+mod drop_in;
 mod extension;
 mod operate;
 mod pace;
 mod packages;
 mod proxy;
 mod pulsar_faults;
+mod pulsar_security;
 mod resume;
 mod support;
 mod topic_checks;

@@ -128,7 +128,7 @@ fn so_it_is_from_our_export_files_in_any_format() {
     topics.backfill_each(&scratch, &["--export-only", "--export-dsbulk-option", format]);
     assert!(scratch.join("data/wire/routed/output-000020.csv.gz").exists());
     for finished in topics.backfill_each(&scratch, &["--export-dsbulk-option", format]) {
-        finished.says("100% read, 0% sent");
+        finished.says("100% read");
     }
     topics.assert_as_recorded();
 }

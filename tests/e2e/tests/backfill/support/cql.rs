@@ -1,5 +1,6 @@
 //! A CQL session for setting tables up.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::Duration;
@@ -38,9 +39,16 @@ impl Cql {
         Self { session: Arc::new(session), schema_change: Arc::default() }
     }
 
-    /// A session on [`Cassandra::shared`].
+    /// The one session of a cluster, through which all tests' schema changes take turns.
+    pub fn of(cassandra: &Cassandra) -> Self {
+        static SESSIONS: Mutex<BTreeMap<SocketAddr, Cql>> = Mutex::new(BTreeMap::new());
+        let mut sessions = SESSIONS.lock().unwrap_or_else(PoisonError::into_inner);
+        sessions.entry(cassandra.address()).or_insert_with(|| Self::connect(cassandra.address())).clone()
+    }
+
+    /// The session of [`Cassandra::shared`].
     pub fn shared() -> &'static Self {
-        static SHARED: LazyLock<Cql> = LazyLock::new(|| Cql::connect(Cassandra::shared().address()));
+        static SHARED: LazyLock<Cql> = LazyLock::new(|| Cql::of(Cassandra::shared()));
         &SHARED
     }
 

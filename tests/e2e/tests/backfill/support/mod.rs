@@ -6,6 +6,7 @@ mod consumers;
 mod cql;
 mod events;
 mod packed;
+pub mod stand_ins;
 mod table;
 
 use std::sync::LazyLock;

@@ -44,7 +44,7 @@ impl<'a> Table<'a> {
     pub const NUMBERS: &'static str = "(id int PRIMARY KEY, note text)";
 
     pub fn on(cassandra: &'a Cassandra, pulsar: &'a Pulsar, definition: &str) -> Self {
-        Self::with_session(cassandra, Cql::connect(cassandra.address()), pulsar, definition)
+        Self::with_session(cassandra, Cql::of(cassandra), pulsar, definition)
     }
 
     fn with_session(cassandra: &'a Cassandra, cql: Cql, pulsar: &'a Pulsar, definition: &str) -> Self {
