@@ -10,6 +10,7 @@ pub mod process;
 pub mod proxy;
 pub mod pulsar;
 pub mod pulsar_cli;
+pub mod pulsar_proxy;
 mod reaper;
 mod server;
 pub mod tls;
