@@ -1,0 +1,208 @@
+//! `export`: plan, copy each key range to a part file, then write the manifests and the marker.
+
+mod plan;
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use engine::journal::State;
+use engine::units::{HumanBytes, HumanCount};
+use engine::{Context, Failure};
+use serde::{Deserialize, Serialize};
+
+use crate::backup::{MANIFEST, MARKER, Manifest, is_part};
+use crate::bucket::Bucket;
+use crate::cli::{self, Step};
+use crate::format::families;
+use crate::ledger::Ledger;
+use crate::part::{Contents, PartWriter};
+use crate::service::{Scan, Service};
+use crate::work::{Flow, in_parallel, share_of};
+use plan::Plan;
+
+const PLAN: &str = "plan";
+
+/// Names the file that counts for a key range.
+#[derive(Serialize, Deserialize)]
+struct Receipt {
+    file: String,
+    contents: Contents,
+}
+
+impl State for Receipt {
+    const FORMAT: u32 = 1;
+}
+
+struct Export {
+    options: cli::Export,
+    service: Service,
+    ledger: Ledger,
+    plan: Plan,
+    folder: Bucket,
+    flow: Flow,
+}
+
+pub async fn run(options: cli::Export, context: &Context) -> anyhow::Result<()> {
+    let job = &options.job;
+    let bucket = Bucket::open(&job.storage.bucket_name, job.storage.max_stall)?;
+    let identity = (&job.table_id_prefix, &job.tables, options.max_versions.0, job.share().count());
+    let ledger = Ledger::open(job, &bucket, "export", &identity)?;
+    let service = Service::connect(job).await?;
+    if job.dry_run {
+        bucket.folders().await?;
+        for (name, table) in plan::survey(job, &service).await? {
+            let (parts, place) = (table.ranges.len(), &bucket.location);
+            context.console.print(format_args!("Would export {name} in {parts} part files to {place}"));
+        }
+        return Ok(());
+    }
+    let plan = if job.does(Step::Plan) {
+        resume_or_begin(&options, &service, &bucket, &ledger).await?
+    } else {
+        let plan = ledger.get(PLAN).await?;
+        plan.ok_or_else(|| Failure::usage("no export is under way with these flags; run --step plan first"))?
+    };
+    let (folder, flow) = (bucket.folder(&plan.folder)?, Flow::new(job, context, "exported"));
+    context.progress.report("backup", plan.folder.as_str());
+    tracing::info!("the backup is {}", folder.location);
+
+    let export = Arc::new(Export { options, service, ledger, plan, folder, flow });
+    let job = &export.options.job;
+    if job.does(Step::Copy) {
+        export.copy().await?;
+    }
+    if job.does(Step::Finish) {
+        export.finish(context).await?;
+    } else if job.does(Step::Copy) {
+        context.console.print(format_args!("Shard {} exported {}", job.share(), export.flow.summary()));
+    }
+    Ok(())
+}
+
+async fn resume_or_begin(
+    options: &cli::Export,
+    service: &Service,
+    bucket: &Bucket,
+    ledger: &Ledger,
+) -> anyhow::Result<Plan> {
+    let tables = plan::survey(&options.job, service).await?;
+    if !options.restart
+        && let Some(plan) = ledger.get::<Plan>(PLAN).await?
+    {
+        let files = bucket.folder(&plan.folder)?.files().await?;
+        if !plan.has_schema_of(&tables) {
+            tracing::warn!("the tables have changed since {} was begun, so it stays unfinished", plan.folder);
+        } else if !files.is_empty() && !files.contains_key(MARKER) {
+            tracing::info!("resuming {}; --restart would begin a new backup", plan.folder);
+            return Ok(plan);
+        }
+    }
+    ledger.remove_folder("").await?;
+    let plan = Plan::begin(bucket, tables).await?;
+    ledger.put(PLAN, &plan).await?;
+    Ok(plan)
+}
+
+impl Export {
+    fn receipt_name(&self, table: &str, index: usize) -> String {
+        format!("{}/{table}/{index}", self.plan.folder)
+    }
+
+    async fn copy(self: &Arc<Self>) -> anyhow::Result<()> {
+        let tables = self.plan.tables.iter();
+        let parts = tables.flat_map(|(name, table)| (0..table.ranges.len()).map(|index| (name.clone(), index)));
+        let parts = share_of(self.options.job.share(), parts);
+        self.flow.expect_parts(parts.len());
+        let tasks = parts.into_iter().map(|(table, index)| {
+            let export = Arc::clone(self);
+            async move { export.copy_part(&table, index).await.map(|()| export.flow.part_done()) }
+        });
+        in_parallel(self.options.job.storage.concurrency, tasks).await.map(drop)
+    }
+
+    async fn copy_part(&self, table: &str, index: usize) -> anyhow::Result<()> {
+        let receipt_name = self.receipt_name(table, index);
+        if self.ledger.get::<Receipt>(&receipt_name).await?.is_some() {
+            return Ok(());
+        }
+        let (folder, ranges) = (self.folder.folder(table)?, &self.plan.tables[table].ranges);
+        let mut file = format!("part-{index:05}-of-{:05}", ranges.len());
+        let is_shard = self.options.job.shard.is_some();
+        if is_shard {
+            // Two attempts at a shard see different rows, so neither may overwrite what the other has vouched for.
+            file += &format!("-{:016x}", RandomState::new().hash_one(&file));
+        }
+        let mut writer = PartWriter::new(&folder, &file)?;
+        let mut scan = Scan::new(&self.service, table, &ranges[index], self.options.max_versions.0);
+        while let Some(rows) = scan.next_rows().await? {
+            for row in rows {
+                let bytes = row.cells.iter().map(|cell| cell.size() as u64).sum();
+                self.flow.admit(1, bytes).await;
+                writer.write(&row).await?;
+                self.flow.count(1, bytes);
+            }
+        }
+        let contents = writer.finish().await?;
+        self.ledger.put_new(&receipt_name, &Receipt { file: file.clone(), contents }).await?;
+        if is_shard && !self.counts(&folder, &file, &receipt_name).await? {
+            folder.remove(&file).await?;
+        }
+        Ok(())
+    }
+
+    /// The first receipt wins. An attempt that outlives the job finds the receipts cleared, and the manifest written.
+    async fn counts(&self, table: &Bucket, file: &str, receipt_name: &str) -> anyhow::Result<bool> {
+        let receipt = self.ledger.get::<Receipt>(receipt_name).await?;
+        Ok(match Manifest::read(table).await? {
+            Some(manifest) => manifest.parts.contains_key(file),
+            None => receipt.is_some_and(|receipt| receipt.file == file),
+        })
+    }
+
+    async fn finish(self: &Arc<Self>, context: &Context) -> anyhow::Result<()> {
+        let (mut rows, mut bytes) = (0, 0);
+        for (name, table) in &self.plan.tables {
+            let (folder, parts) = (self.folder.folder(name)?, self.receipts(name).await?);
+            let files = folder.files().await?;
+            for (file, contents) in &parts {
+                let is_there = files.get(file) == Some(&contents.bytes);
+                anyhow::ensure!(is_there, "{}/{file} is lost or changed; begin again with --restart", folder.location);
+                (rows, bytes) = (rows + contents.rows, bytes + contents.bytes);
+            }
+            for stray in files.keys().filter(|file| is_part(file) && !parts.contains_key(*file)) {
+                folder.remove(stray).await?;
+            }
+            folder.remove_broken_uploads()?;
+            let manifest = Manifest {
+                format: Manifest::FORMAT,
+                instance: self.options.job.instance.name(),
+                tables: self.plan.tables.keys().cloned().collect(),
+                max_versions: self.options.max_versions.0,
+                range: self.options.job.range()?,
+                families_crc32c: crc32c::crc32c(&families::encode(&table.families)),
+                parts,
+            };
+            folder.put(MANIFEST, serde_json::to_vec_pretty(&manifest)?).await?;
+        }
+        self.folder.put(MARKER, Vec::new()).await?;
+        self.ledger.remove(PLAN).await?;
+        self.ledger.remove_folder("").await?;
+        let (rows, bytes, place) = (HumanCount(rows), HumanBytes(bytes), &self.folder.location);
+        context.console.print(format_args!("Exported {rows} rows ({bytes} of files) to {place}"));
+        Ok(())
+    }
+
+    async fn receipts(self: &Arc<Self>, table: &str) -> anyhow::Result<BTreeMap<String, Contents>> {
+        let tasks = (0..self.plan.tables[table].ranges.len()).map(|index| {
+            let (export, name) = (Arc::clone(self), self.receipt_name(table, index));
+            async move {
+                let receipt: Option<Receipt> = export.ledger.get(&name).await?;
+                let receipt = receipt.with_context(|| format!("the part {name} is not done; run every shard first"))?;
+                Ok((receipt.file, receipt.contents))
+            }
+        });
+        Ok(in_parallel(self.options.job.storage.concurrency, tasks).await?.into_iter().collect())
+    }
+}

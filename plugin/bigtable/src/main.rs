@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    engine::main::<bigtable_backup::BigtableBackup>()
+}

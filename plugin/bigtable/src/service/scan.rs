@@ -1,0 +1,119 @@
+//! Reading a range of rows, each once, however often the stream breaks.
+
+use anyhow::{Context, ensure};
+use bigtable_data::google::bigtable::v2::row_range::{EndKey, StartKey};
+use bigtable_data::google::bigtable::v2::{
+    ReadRowsRequest, ReadRowsResponse, RowFilter, RowRange, RowSet, SampleRowKeysRequest, row_filter::Filter,
+};
+use bytes::Bytes;
+use engine::Patience;
+use futures::TryStreamExt;
+use tonic::{Response, Status, Streaming};
+
+use super::merge::Merger;
+use super::{Service, back_off};
+use crate::format::row::Row;
+use crate::keys::KeyRange;
+
+impl Service {
+    /// Keys that cut the table into like pieces, and about how many bytes it has.
+    pub async fn sample(&self, table: &str) -> anyhow::Result<(Vec<Bytes>, u64)> {
+        let attempt = || async {
+            let message = SampleRowKeysRequest {
+                table_name: self.table_name(table),
+                app_profile_id: self.app_profile.clone(),
+                ..Default::default()
+            };
+            let samples = self.data().sample_row_keys(self.data_request(table, message).await?).await?;
+            samples.into_inner().try_collect::<Vec<_>>().await.map(Response::new)
+        };
+        let samples = self.call(&format!("sample {table}"), attempt).await?;
+        let bytes = samples.last().map_or(0, |sample| sample.offset_bytes.max(0) as u64);
+        Ok((samples.into_iter().map(|sample| sample.row_key).collect(), bytes))
+    }
+}
+
+pub struct Scan<'a> {
+    service: &'a Service,
+    table: &'a str,
+    task: String,
+    range: &'a KeyRange,
+    max_versions: Option<i32>,
+    /// Every row up to this key has been returned. Empty at first.
+    reached: Bytes,
+    stream: Option<Streaming<ReadRowsResponse>>,
+    merger: Merger,
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(service: &'a Service, table: &'a str, range: &'a KeyRange, max_versions: Option<i32>) -> Scan<'a> {
+        let (task, merger) = (format!("read {table}"), Merger::default());
+        Scan { service, table, task, range, max_versions, reached: Bytes::new(), stream: None, merger }
+    }
+
+    /// At least one more row, or `None` at the end.
+    pub async fn next_rows(&mut self) -> anyhow::Result<Option<Vec<Row>>> {
+        let mut patience = Patience::new(self.service.max_stall);
+        loop {
+            let status = match patience.watch("rows from Bigtable", self.receive()).await? {
+                Ok(Some(response)) => {
+                    if !response.last_scanned_row_key.is_empty() {
+                        patience.progressed();
+                    }
+                    let rows = self.merge(response).with_context(|| format!("cannot {}", self.task))?;
+                    if rows.is_empty() {
+                        continue;
+                    }
+                    return Ok(Some(rows));
+                }
+                Ok(None) if self.merger.is_between_rows() => return Ok(None),
+                Ok(None) => Status::unavailable("the stream ended inside a row"),
+                Err(status) => status,
+            };
+            (self.stream, self.merger) = (None, Merger::default());
+            back_off(&mut patience, &self.task, &status).await?;
+        }
+    }
+
+    async fn receive(&mut self) -> Result<Option<ReadRowsResponse>, Status> {
+        if let Some(stream) = &mut self.stream {
+            return stream.message().await;
+        }
+        // The service refuses an empty range.
+        if !self.range.end.is_empty() && self.reached >= self.range.end {
+            return Ok(None);
+        }
+        let request = self.service.data_request(self.table, self.rest()).await?;
+        let stream = self.service.data().read_rows(request).await?.into_inner();
+        self.stream.insert(stream).message().await
+    }
+
+    fn rest(&self) -> ReadRowsRequest {
+        let key = |key: &[u8]| (!key.is_empty()).then(|| Bytes::copy_from_slice(key));
+        let start = key(&self.range.start).map(StartKey::StartKeyClosed);
+        let start_key = key(&self.reached).map(StartKey::StartKeyOpen).or(start);
+        let range = RowRange { start_key, end_key: key(&self.range.end).map(EndKey::EndKeyOpen) };
+        ReadRowsRequest {
+            table_name: self.service.table_name(self.table),
+            app_profile_id: self.service.app_profile.clone(),
+            rows: Some(RowSet { row_keys: Vec::new(), row_ranges: vec![range] }),
+            filter: self.max_versions.map(|count| RowFilter { filter: Some(Filter::CellsPerColumnLimitFilter(count)) }),
+            ..Default::default()
+        }
+    }
+
+    fn merge(&mut self, response: ReadRowsResponse) -> anyhow::Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for chunk in response.chunks {
+            if let Some(row) = self.merger.add(chunk)? {
+                ensure!(row.key > self.reached, "the row {:?} is out of order", row.key);
+                self.reached = row.key.clone();
+                rows.push(row);
+            }
+        }
+        if self.merger.is_between_rows() && response.last_scanned_row_key > self.reached {
+            self.reached = response.last_scanned_row_key;
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,107 @@
+//! Running parts side by side, within the job's limits.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use engine::units::{HumanBytes, HumanCount};
+use engine::{Context, Meter, RateLimit, Shard};
+use tokio::task::{JoinError, JoinSet};
+
+use crate::cli::Job;
+
+/// Runs each task on the thread pool, and ends them all at the first error. The results are in the tasks' order.
+pub async fn in_parallel<T, F>(concurrency: u16, tasks: impl IntoIterator<Item = F>) -> anyhow::Result<Vec<T>>
+where
+    T: Send + 'static,
+    F: Future<Output = anyhow::Result<T>> + Send + 'static,
+{
+    let (mut tasks, mut running, mut results) = (tasks.into_iter().enumerate(), JoinSet::new(), Vec::new());
+    loop {
+        for (index, task) in tasks.by_ref().take(usize::from(concurrency) - running.len()) {
+            running.spawn(async move { task.await.map(|result| (index, result)) });
+        }
+        let Some(ended) = running.join_next().await else { break };
+        results.push(joined(ended)?);
+    }
+    results.sort_by_key(|(index, _)| *index);
+    Ok(results.into_iter().map(|(_, result)| result).collect())
+}
+
+/// A task's panic goes on in the task that awaited it.
+pub fn joined<T>(ended: Result<anyhow::Result<T>, JoinError>) -> anyhow::Result<T> {
+    ended.unwrap_or_else(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(cancelled) => Err(cancelled.into()),
+    })
+}
+
+/// Deals the job's parts out in turn, so that each shard gets some of every table.
+pub fn share_of<T>(shard: Shard, parts: impl Iterator<Item = T>) -> Vec<T> {
+    parts.skip(shard.index() as usize).step_by(shard.count() as usize).collect()
+}
+
+/// Limits and counts the rows that pass.
+pub struct Flow {
+    row_limit: RateLimit,
+    byte_limit: RateLimit,
+    rows: Meter,
+    bytes: Meter,
+    parts: AtomicU64,
+    parts_done: AtomicU64,
+}
+
+impl Flow {
+    /// `verb` names the meter of rows.
+    pub fn new(job: &Job, context: &Context, verb: &'static str) -> Flow {
+        let limit = |rate: u64| RateLimit::per_second(job.share().share_of(rate as f64));
+        Flow {
+            row_limit: limit(job.max_rows_per_second),
+            byte_limit: limit(job.max_bytes_per_second),
+            rows: context.progress.meter(verb, "rows"),
+            bytes: context.progress.meter("copied", "bytes"),
+            parts: AtomicU64::new(0),
+            parts_done: AtomicU64::new(0),
+        }
+    }
+
+    /// Whether this much should go now, rather than grow into a burst.
+    pub fn is_portion(&self, rows: u64, bytes: u64) -> bool {
+        rows >= self.row_limit.portion() || bytes >= self.byte_limit.portion()
+    }
+
+    pub async fn admit(&self, rows: u64, bytes: u64) {
+        futures::join!(self.row_limit.acquire(rows), self.byte_limit.acquire(bytes));
+    }
+
+    pub fn count(&self, rows: u64, bytes: u64) {
+        self.rows.add(rows);
+        self.bytes.add(bytes);
+    }
+
+    pub fn expect_parts(&self, count: usize) {
+        self.parts.store(count as u64, Relaxed);
+        self.rows.set_share(if count == 0 { 1.0 } else { 0.0 });
+    }
+
+    pub fn part_done(&self) {
+        let done = self.parts_done.fetch_add(1, Relaxed) + 1;
+        self.rows.set_share(done as f64 / self.parts.load(Relaxed) as f64);
+    }
+
+    pub fn summary(&self) -> String {
+        format!("{} rows ({} of cells)", HumanCount(self.rows.count()), HumanBytes(self.bytes.count()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_neither_overlap_nor_leave_a_gap() {
+        for (count, parts) in (1..20).flat_map(|count| (0..50).map(move |parts| (count, parts))) {
+            let mut dealt: Vec<_> = Shard::all(count).flat_map(|shard| share_of(shard, 0..parts)).collect();
+            dealt.sort();
+            assert!(dealt.into_iter().eq(0..parts));
+        }
+    }
+}
