@@ -7,7 +7,7 @@ use engine::{Context, Exit, Failure};
 
 use crate::options::Options;
 use crate::sink::{Client, TopicName};
-use crate::source::{Cluster, Login};
+use crate::source::{Cluster, Login, find_name};
 use crate::table::Table;
 
 pub struct Job {
@@ -17,16 +17,14 @@ pub struct Job {
     /// `None` when only exporting.
     pub client: Option<Arc<Client>>,
     pub keyspace: String,
-    /// As typed.
+    /// Each once: its stored name in quotes, or as typed if there is no such table.
     pub tables: Vec<String>,
 }
 
 impl Job {
     pub async fn connect(mut options: Options, context: Context, uses_pulsar: bool) -> anyhow::Result<Job> {
         crate::dsbulk::apply(&mut options)?;
-        if options.selection.keys_from.is_some() && options.table.len() > 1 {
-            return Err(Failure::usage("--keys-from takes one table"));
-        }
+        check_keys_from(&options)?;
         if let Some(version) =
             options.source.protocol_version.as_ref().filter(|version| !version.eq_ignore_ascii_case("V4"))
         {
@@ -48,10 +46,16 @@ impl Job {
             let cluster = Arc::new(cluster?);
             let keyspace = cluster.find_keyspace(&options.keyspace).await?;
             greeted.transpose()?;
-            let mut tables: Vec<String> =
-                options.table.iter().filter(|name| !name.trim().is_empty()).cloned().collect();
+            let stored = cluster.tables(&keyspace).await?;
+            let (names, mut tables): (Vec<String>, Vec<String>) =
+                (stored.iter().map(|(name, _)| name.clone()).collect(), Vec::new());
+            for typed in options.table.iter().filter(|name| !name.trim().is_empty()) {
+                // A name that is not found fails in its turn, so that it does not stop the others.
+                let name = find_name(typed, &names, "", "").map_or(typed.clone(), |name| cql::quote_identifier(&name));
+                tables.extend((!tables.contains(&name)).then_some(name));
+            }
             if options.all_cdc_tables {
-                let with_cdc = cluster.tables(&keyspace).await?.into_iter().filter(|(_, has_cdc)| *has_cdc);
+                let with_cdc = stored.into_iter().filter(|(_, has_cdc)| *has_cdc);
                 tables.extend(with_cdc.map(|(name, _)| cql::quote_identifier(&name)));
                 ensure!(
                     !tables.is_empty(),
@@ -74,14 +78,10 @@ impl Job {
         &self,
         mut work: impl AsyncFnMut(Arc<Table>) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let (mut failures, mut seen) = (Vec::new(), Vec::new());
+        let mut failures = Vec::new();
         for typed in &self.tables {
             let result = match unless_stopped(&self.context, self.cluster.find_table(&self.keyspace, typed)).await {
-                Ok(table) if seen.contains(&table.name) => continue,
-                Ok(table) => {
-                    seen.push(table.name.clone());
-                    work(Arc::new(table)).await
-                }
+                Ok(table) => work(Arc::new(table)).await,
                 Err(error) => Err(error),
             };
             let exit = Exit::of(&result);
@@ -89,8 +89,9 @@ impl Job {
                 return result;
             }
             if let Err(error) = result {
-                tracing::error!("{typed}: {error:#}");
-                failures.push((typed.trim_matches('"'), exit));
+                let name = typed.trim_matches('"');
+                tracing::error!("{name}: {error:#}");
+                failures.push((name, exit));
             }
         }
         let names: Vec<&str> = failures.iter().map(|(name, _)| *name).collect();
@@ -103,11 +104,33 @@ impl Job {
     }
 }
 
+fn check_keys_from(options: &Options) -> anyhow::Result<()> {
+    let (Some(path), source) = (&options.selection.keys_from, &options.source) else { return Ok(()) };
+    ensure!(options.table.len() == 1, Failure::usage("--keys-from takes one table"));
+    let asks_for_password = source.username.is_some() && source.password.is_none() && source.password_file.is_none();
+    ensure!(
+        path.as_os_str() != "-" || !asks_for_password,
+        Failure::usage(
+            "standard input holds the keys, so give the password by --export-password-file or CASSANDRA_CDC_EXPORT_PASSWORD"
+        )
+    );
+    let is_own =
+        path.canonicalize().and_then(|path| Ok(path.starts_with(options.folder("", "").root().canonicalize()?)));
+    ensure!(
+        !is_own.unwrap_or(false),
+        Failure::usage(format!(
+            "{} is a file of the last repair, which a new one replaces; copy it elsewhere first",
+            path.display()
+        ))
+    );
+    Ok(())
+}
+
 /// For work that leaves nothing to record when the user stops it.
 pub async fn unless_stopped<T>(context: &Context, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     context.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(stopped()))
 }
 
 pub fn stopped() -> anyhow::Error {
-    Failure::interrupted("interrupted; run the same command again to go on")
+    Failure::interrupted("interrupted; the same command resumes, if it has no --restart")
 }

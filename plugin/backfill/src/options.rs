@@ -10,7 +10,7 @@ use engine::{Failure, OutputOptions, Shard};
 use crate::sink::options::{PulsarOptions, SendOptions};
 use crate::source::Span;
 use crate::source::options::{SourceOptions, parse_count};
-use crate::spool::Format;
+use crate::spool::{Folder, Format};
 use crate::table::Table;
 
 #[derive(clap::Args, Clone, Debug)]
@@ -48,7 +48,7 @@ pub struct Options {
     pub max_rows_per_second: i64,
 
     /// Give up, ready to resume, after waiting this long for a server or a consumer
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_stall)]
     pub max_stall: Duration,
 
     /// How much memory may hold keys while they gather into batches
@@ -127,6 +127,17 @@ pub struct ExportOptions {
 }
 
 impl Options {
+    pub fn folder(&self, keyspace: &str, table: &str) -> Folder {
+        let root = self.selection.shard.folder_in(&self.data_dir);
+        // A repair must not disturb the journal and the export of the table's own backfill.
+        Folder::new(&if self.selection.keys_from.is_some() { root.join("__keys__") } else { root }, keyspace, table)
+    }
+
+    /// The command that resumes this one's run, in words.
+    pub fn same_command(&self) -> &'static str {
+        if self.restart { "the same command without --restart" } else { "the same command" }
+    }
+
     /// This shard's part of the rate limit.
     pub fn rows_a_second(&self) -> f64 {
         self.selection.shard.share_of(self.max_rows_per_second as f64)
@@ -167,6 +178,10 @@ impl Selection {
 fn parse_token(text: &str) -> Result<i128, &'static str> {
     let last_random_token = (text.parse() == Ok(1u128 << 127)).then_some(i128::MAX);
     text.parse().ok().or(last_random_token).ok_or("expected a whole number, such as -4611686018427387904")
+}
+
+fn parse_stall(text: &str) -> Result<Duration, &'static str> {
+    Some(parse_duration(text)?).filter(|limit| limit.as_secs() >= 1).ok_or("expected at least 1s")
 }
 
 fn parse_memory(text: &str) -> Result<usize, &'static str> {

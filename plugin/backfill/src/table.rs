@@ -25,6 +25,12 @@ pub struct KeyColumn {
     pub kind: Scalar,
 }
 
+impl KeyColumn {
+    pub fn may_be_empty(&self) -> bool {
+        matches!(self.kind, Scalar::Text | Scalar::Ascii | Scalar::Blob)
+    }
+}
+
 impl Table {
     pub const KEY_TYPES: [Scalar; 18] = {
         use Scalar::*;

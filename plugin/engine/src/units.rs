@@ -15,6 +15,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     text.parse().map(Duration::from_secs).ok().or_else(spelled).ok_or("expected a duration, such as 30s, 15m or 2h")
 }
 
+/// `1 key`, `2,500 keys`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
 /// The two largest units: `45s`, `3m 20s`, `11d 14h`.
 pub fn human_duration(duration: Duration) -> String {
     const UNITS: [(u64, char); 4] = [(86_400, 'd'), (3600, 'h'), (60, 'm'), (1, 's')];

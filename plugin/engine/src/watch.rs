@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -97,7 +98,16 @@ pub(crate) struct Report {
 
 impl Report {
     pub fn create(path: &Path) -> anyhow::Result<Report> {
-        let file = File::create(path).with_context(|| format!("cannot write the report {}", path.display()))?;
+        let open = || {
+            let (file, mut start) = (crate::files::private().read(true).create(true).open(path)?, [b'{']);
+            if file.metadata()?.is_file() {
+                file.read_at(&mut start, 0)?;
+                anyhow::ensure!(start == *b"{", "it holds something else than a report; choose another file");
+                file.set_len(0)?;
+            }
+            Ok(file)
+        };
+        let file = open().with_context(|| format!("cannot write the report {}", path.display()))?;
         Ok(Report { file, started: jiff::Timestamp::now() })
     }
 

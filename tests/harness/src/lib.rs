@@ -2,6 +2,7 @@
 //!
 //! Everything here blocks, and panics with a message that names the cause: the callers are tests.
 
+pub mod bigtable;
 pub mod build;
 pub mod cassandra;
 pub mod java;
@@ -10,9 +11,13 @@ pub mod process;
 pub mod proxy;
 pub mod pulsar;
 pub mod pulsar_cli;
+pub mod pulsar_pair;
 pub mod pulsar_proxy;
+pub mod python;
 mod reaper;
+pub mod s3;
 mod server;
+pub mod spark;
 pub mod tls;
 
 use std::net::{Ipv4Addr, TcpListener};

@@ -27,7 +27,11 @@ pub(crate) const OPENED_PACKAGES: &str = "java.base/java.io java.base/java.lang 
     java.base/java.util.zip
     java.base/sun.net java.base/sun.nio.ch java.base/jdk.internal.misc java.base/jdk.internal.platform
     java.management/sun.management jdk.management/com.sun.management.internal";
-const BASE_CONF: &str = "clusterName=standalone
+pub(crate) const STORAGE_DRIVERS: [&str; 2] = [
+    "-Dbookkeeper.metadata.bookie.drivers=org.apache.pulsar.metadata.bookkeeper.PulsarMetadataBookieDriver",
+    "-Dbookkeeper.metadata.client.drivers=org.apache.pulsar.metadata.bookkeeper.PulsarMetadataClientDriver",
+];
+pub(crate) const BASE_CONF: &str = "clusterName=standalone
 bindAddress=127.0.0.1
 advertisedAddress=127.0.0.1
 managedLedgerDefaultEnsembleSize=1
@@ -70,6 +74,7 @@ pub struct Builder {
     conf: String,
     tuning: Tuning,
     tls_ports: Option<(u16, u16)>,
+    metadata_url: Option<String>,
 }
 
 impl Builder {
@@ -87,6 +92,10 @@ impl Builder {
 
     pub fn tuning(self, tuning: Tuning) -> Self {
         Self { tuning, ..self }
+    }
+
+    pub(crate) fn metadata_url(self, url: &str) -> Self {
+        Self { metadata_url: Some(url.to_owned()), ..self }
     }
 
     /// Opens TLS ports beside the plain ones, with a certificate from `authority`, and trusts that authority's clients.
@@ -114,7 +123,7 @@ impl Builder {
     }
 
     pub fn start(self) -> Pulsar {
-        let Self { version, conf, tuning, tls_ports } = self;
+        let Self { version, conf, tuning, tls_ports, metadata_url } = self;
         let folder = Scratch::new();
         let (port, web_port) = (free_port(), free_port());
         let conf_file = folder.join("standalone.conf");
@@ -128,12 +137,10 @@ impl Builder {
         }
         let jdk = Jdk::require(java_version(&version));
         let mut java = jdk.java_opening(OPENED_PACKAGES);
-        java.current_dir(folder.path()).args(tuning.options()).args([
-            "-XX:MaxDirectMemorySize=3g",
-            "-Dio.netty.tryReflectionSetAccessible=true",
-            "-Dbookkeeper.metadata.bookie.drivers=org.apache.pulsar.metadata.bookkeeper.PulsarMetadataBookieDriver",
-            "-Dbookkeeper.metadata.client.drivers=org.apache.pulsar.metadata.bookkeeper.PulsarMetadataClientDriver",
-        ]);
+        java.current_dir(folder.path())
+            .args(tuning.options())
+            .args(["-XX:MaxDirectMemorySize=3g", "-Dio.netty.tryReflectionSetAccessible=true"]);
+        java.args(STORAGE_DRIVERS);
         let has_zookeeper = version.starts_with("2.");
         if has_zookeeper {
             java.args(["-cp", &class_path_with(&jdk, "OnLoopback", &class_path), "OnLoopback"]);
@@ -142,6 +149,7 @@ impl Builder {
         }
         java.args(["org.apache.pulsar.PulsarStandaloneStarter", "--config"]).arg(conf_file);
         java.args(["--no-functions-worker", "--no-stream-storage", "--bookkeeper-port", &free_port().to_string()]);
+        java.args(metadata_url.iter().flat_map(|url| ["--metadata-url", url]));
         if has_zookeeper {
             java.args(["--zookeeper-port", &free_port().to_string()]);
         }
@@ -166,7 +174,13 @@ pub struct Pulsar {
 impl Pulsar {
     /// The default version, with no TLS and no login.
     pub fn builder() -> Builder {
-        Builder { version: default_version(), conf: String::new(), tuning: Tuning::default(), tls_ports: None }
+        Builder {
+            version: default_version(),
+            conf: String::new(),
+            tuning: Tuning::default(),
+            tls_ports: None,
+            metadata_url: None,
+        }
     }
 
     /// The broker that all tests of this process share, started on first use. Tests must not stop it.
@@ -223,9 +237,7 @@ impl Pulsar {
     }
 
     pub fn admin(&self) -> Admin {
-        let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
-        let agent = config.timeout_global(Some(Duration::from_secs(120))).build().into();
-        Admin { agent, root: format!("{}/admin/v2", self.admin_url()) }
+        Admin::at(&self.admin_url())
     }
 
     /// `None` while the broker is killed.
@@ -268,6 +280,12 @@ pub struct Admin {
 }
 
 impl Admin {
+    pub(crate) fn at(url: &str) -> Self {
+        let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+        let agent = config.timeout_global(Some(Duration::from_secs(120))).build().into();
+        Self { agent, root: format!("{url}/admin/v2") }
+    }
+
     pub fn request(&self, method: &str, path: &str, body: &Value) -> Result<Value, String> {
         let failed = |cause: &dyn std::fmt::Display| format!("{method} {path}: {cause}");
         let request = ureq::http::Request::builder()

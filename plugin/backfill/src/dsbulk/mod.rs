@@ -108,6 +108,9 @@ mod tests {
         assert!(refusal("--connector.csv.delimeter=;").ends_with("did you mean connector.csv.delimiter?"));
         assert!(refusal("--connector.csv.normalizeLineEndingsInQuotes=true").contains("would alter keys"));
         assert!(refusal("--connector.csv.quote=,").contains("must not share"));
-        assert!(!refusal("hunter2").contains("hunter2"));
+        for slip in ["hunter2", "-p hunter2", "--driver.auth.password hunter2", "-p=ab|-hunter2", "-p=ab|--hunter2"] {
+            assert!(!refusal(slip).contains("hunter2"), "{slip}");
+        }
+        assert_eq!(applied(&[r#"-p="a|-b"|-u=c"#]).unwrap().source.password.unwrap().expose_secret(), "a|-b");
     }
 }

@@ -40,22 +40,18 @@ pub fn parse<'a>(options: impl Iterator<Item = &'a str>) -> anyhow::Result<Vec<(
     while let Some(word) = words.next() {
         let (spelling, value) =
             word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value.to_owned())));
-        let name = match spelling.trim() {
-            long if long.starts_with("--") => {
-                long[2..].trim_start_matches("dsbulk.").replacen("datastax-java-driver.", "driver.", 1)
-            }
-            short if short.starts_with('-') => {
-                let known = SHORTCUTS.iter().find(|(shortcut, _)| *shortcut == &short[1..]);
-                known
-                    .with_context(|| {
-                        format!("{short} is not a shortcut that we know; spell each setting as --name=value")
-                    })?
-                    .1
-                    .to_owned()
-            }
-            name if value.is_some() && name.contains('.') => bail!("write {name} with two dashes in front"),
-            // It may be a misplaced password.
-            _ => bail!("expected --name=value, such as --connector.csv.compression=gzip"),
+        let is_name = |name: &str| {
+            name.contains('.') && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
+        };
+        let shortcut = SHORTCUTS.iter().find(|(shortcut, _)| spelling.trim().strip_prefix('-') == Some(shortcut));
+        let name = match (spelling.trim().strip_prefix("--").filter(|name| is_name(name)), shortcut) {
+            (Some(long), _) => long.trim_start_matches("dsbulk.").replacen("datastax-java-driver.", "driver.", 1),
+            (_, Some((_, name))) => (*name).to_owned(),
+            // The word is not shown, since it may hold a password.
+            _ => bail!(
+                "setting {} is not of the form --name=value, such as --connector.csv.compression=gzip",
+                settings.len() + 1
+            ),
         };
         let value = value.or_else(|| words.next()).with_context(|| format!("{name} needs a value"))?;
         settings.push((name, Value(unquote(&value))));
@@ -63,12 +59,14 @@ pub fn parse<'a>(options: impl Iterator<Item = &'a str>) -> anyhow::Result<Vec<(
     Ok(settings)
 }
 
-/// A `|` parts two settings, except inside a value: there it needs a dash after it to count.
+/// A `|` parts two settings, except inside a value: there it needs a dash after it to count, and no quotes around it.
 fn split(option: &str) -> Vec<String> {
+    let is_in_quotes =
+        |word: &str| word.split_once("=\"").is_some_and(|(_, rest)| !rest.is_empty() && !rest.ends_with('"'));
     let mut words: Vec<String> = Vec::new();
     for piece in option.split('|') {
         match words.last_mut() {
-            Some(word) if word.contains('=') && !piece.trim_start().starts_with('-') => {
+            Some(word) if is_in_quotes(word) || (word.contains('=') && !piece.trim_start().starts_with('-')) => {
                 *word = format!("{word}|{piece}")
             }
             _ => words.push(piece.to_owned()),

@@ -50,7 +50,7 @@ impl Feed {
                     }
                     rate.acquire(keys.len() as u64).await;
                     let (keys, missing) = match &self.lookup {
-                        Some(lookup) => lookup.sort_out(&keys).await?,
+                        Some(lookup) => lookup.sort_out(&keys, self.options.selection.allow_missing_rows).await?,
                         None => (keys, Keys::default()),
                     };
                     let (taken, rest) = (from..reader.position(), reader.position()..end);

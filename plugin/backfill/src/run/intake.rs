@@ -1,21 +1,24 @@
 //! Where pages come in, flushes go out, and checkpoints are taken. One lock keeps files, window and ledger in step.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use engine::Meter;
 use engine::journal::Journal;
-use engine::{Meter, Progress};
 use tokio::sync::{Notify, watch};
 
 use super::ledger::Ledger;
+use super::plan::Plan;
 use super::state::{Input, Origin, Pending, Stage, State};
 use super::window::{Flush, Window};
 use crate::Locked;
 use crate::event::Encoder;
 use crate::event::route::Slots;
+use crate::job::Job;
 use crate::sink::Unacknowledged;
 use crate::source::{Page, PageSink, Span, SpanId};
-use crate::spool::{Dialect, Folder, RejectsFile, Writer};
+use crate::spool::{Dialect, Folder, RejectsFile, Writer, user_keys};
 use crate::table::{Keys, Table};
 
 /// How the window is to gather keys.
@@ -41,10 +44,11 @@ pub struct Intake {
     sent: Meter,
     /// The meter's count when this table began, and the journal's.
     sent_before: (u64, u64),
+    entries: Option<Arc<AtomicU64>>,
 }
 
 struct Books {
-    /// Without its files and pending inputs, which the writer and the ledger hold.
+    /// Without its files and pending inputs, which the writer and the ledger hold, and with the stage to end in.
     state: State,
     writer: Writer,
     rejects: RejectsFile,
@@ -55,15 +59,21 @@ struct Books {
 }
 
 impl Intake {
-    /// `gathering` is `None` when nothing is sent.
+    /// `sending` has the first way to gather, and the count of entries that the producers raise.
     pub fn new(
-        table: Arc<Table>,
-        folder: Folder,
-        (journal, mut state): (Journal<State>, State),
-        writes_files: bool,
-        gathering: Option<Gathering>,
-        progress: &Progress,
+        job: &Job,
+        plan: &Plan,
+        journal: Journal<State>,
+        mut state: State,
+        sending: Option<(Gathering, Arc<AtomicU64>)>,
     ) -> anyhow::Result<Intake> {
+        let (table, folder, progress) = (plan.table.clone(), plan.folder.clone(), &job.context.progress);
+        let (gathering, entries) = sending.unzip();
+        state.stage = match gathering {
+            None => Stage::Exported,
+            Some(_) if job.options.send.wait => Stage::Draining,
+            Some(_) => Stage::Finished,
+        };
         let (format, sent) = (state.identity.format.clone(), progress.meter("sent", "keys"));
         let sent_before = (sent.count(), state.acknowledged);
         let books = Books {
@@ -76,7 +86,7 @@ impl Intake {
             state,
         };
         Ok(Intake {
-            dialect: writes_files.then_some(format.dialect),
+            dialect: (!job.options.export.no_export_files).then_some(format.dialect),
             sends: gathering.is_some(),
             books: Mutex::new(books),
             journal: Mutex::new((journal, None)),
@@ -87,6 +97,7 @@ impl Intake {
             folder,
             sent,
             sent_before,
+            entries,
         })
     }
 
@@ -129,11 +140,8 @@ impl Intake {
         let placed = export.map(|(lines, span)| books.writer.append(&lines, id, span)).transpose()?;
         if !counted {
             if !rejects.is_empty() {
-                let lines: Vec<_> = rejects
-                    .iter()
-                    .map(|(key, reason)| Dialect::default().noted_line(&self.table, *key, Some(reason)))
-                    .collect();
-                books.rejects.append(&lines.concat())?;
+                let noted = rejects.iter().map(|(key, reason)| (*key, Some(reason.as_str())));
+                books.rejects.append(&user_keys::lines(&self.table, noted))?;
             }
             books.state.rows += (keys.len() + missing.len()) as u64;
             books.state.rejected += rejects.len() as u64;
@@ -151,6 +159,11 @@ impl Intake {
             self.arrived.notify_one();
         }
         Ok(())
+    }
+
+    /// Changes what the next checkpoint saves.
+    pub fn amend(&self, amend: impl FnOnce(&mut State)) {
+        amend(&mut self.books.locked().state);
     }
 
     /// No more pages will come.
@@ -204,11 +217,11 @@ impl Intake {
                 acknowledged: self.sent_before.1 + self.sent.count() - self.sent_before.0,
                 ..books.state.clone()
             };
-            state.stage = match self.sends {
-                true if state.pending.is_empty() => Stage::Finished,
-                false if !state.has_spans_left() => Stage::Exported,
-                _ => Stage::Running,
-            };
+            state.entries = self.entries.as_ref().map_or(state.entries, |entries| entries.load(Relaxed));
+            let has_work_left = if self.sends { !state.pending.is_empty() } else { state.has_spans_left() };
+            if has_work_left {
+                state.stage = Stage::Running;
+            }
             (state, books.writer.take_unsynced(&books.rejects))
         };
         let (read, sent) = state.shares();

@@ -15,10 +15,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use engine::journal::Journal;
-use engine::units::{HumanCount, human_duration};
+use engine::units::{counted, human_duration};
 use engine::{Context, Exit, Failure};
 use plan::Plan;
 use serde_json::json;
+use state::Stage;
 pub use state::State;
 pub use status::{StatusOptions, status};
 
@@ -33,7 +34,8 @@ pub async fn backfill(options: Options, context: Context) -> anyhow::Result<()> 
     let mut run = Run { job: &job, has_begun: false, finished: Vec::new(), reports: Vec::new() };
     let result = job.for_each_table(async |table| run.table(table).await).await;
     if job.tables.len() > 1 && run.finished.len() == job.tables.len() {
-        run.finished.iter().try_for_each(end_job)?;
+        // From now on the same command makes a new run of each.
+        run.finished.iter().try_for_each(|folder| amend_journal(folder, |state| state.job = None))?;
     }
     if run.has_begun && uses_pulsar {
         print_summary(&job.context, Exit::of(&result));
@@ -71,7 +73,7 @@ impl Run<'_> {
         if result.as_ref().is_ok_and(|ran| *ran) {
             let (what, count) = if self.job.client.is_some() { ("sent", sent) } else { ("exported", read) };
             let time = human_duration(started.elapsed());
-            self.job.context.console.print(format!("{table}: {what} {} keys in {time}", HumanCount(count)));
+            self.job.context.console.print(format!("{table}: {what} {} in {time}", counted(count, "key")));
         }
         result.map(drop)
     }
@@ -87,6 +89,13 @@ impl Run<'_> {
         if options.dry_run {
             return plan.dry_run(self.job).await.map(|()| false);
         }
+        if options.restart && !self.has_begun {
+            // If this run is stopped, no table may go back to where it was before the restart.
+            let folders = self.job.tables.iter().map(|name| options.folder(&self.job.keyspace, name.trim_matches('"')));
+            for folder in folders {
+                amend_journal(&folder, |state| state.stage = Stage::Abandoned)?;
+            }
+        }
         let (journal, state) = plan.begin(self.job).await?;
         if !std::mem::replace(&mut self.has_begun, true) {
             self.copy_log(&plan.folder)?;
@@ -101,7 +110,7 @@ impl Run<'_> {
         }
         plan.tell();
         let outcome = pipeline::run(self.job, &plan, journal, state).await?;
-        if outcome.state.stage != state::Stage::Running {
+        if outcome.state.stage != Stage::Running {
             self.finished.push(plan.folder.clone());
         }
         let rejects = check_rejects(&outcome.state, &plan.folder, context);
@@ -132,22 +141,27 @@ fn check_rejects(state: &State, folder: &Folder, context: &Context) -> anyhow::R
     context.progress.meter("failed", "keys").add(state.rejected);
     let why = match state.origin {
         state::Origin::UserKeys => {
-            "they name no row (--allow-missing-rows sends those, as deletes), or events cannot hold them"
+            "no such row exists (--allow-missing-rows sends such keys, as deletes) or an event cannot hold the key"
         }
-        _ => "events cannot hold them unaltered",
+        _ => "an event cannot hold such a key unaltered",
     };
-    let (count, path) = (HumanCount(state.rejected), folder.rejects());
+    let (count, path) = (counted(state.rejected, "key"), folder.rejects());
     anyhow::ensure!(
         state.rejected == 0,
-        Failure::incomplete(format!("{count} keys were not sent, because {why}; they are in {}", path.display()))
+        Failure::incomplete(format!("did not send {count}, because {why}; see {}", path.display()))
     );
     Ok(())
 }
 
-/// Once all tables of a job are finished, the same command makes a new run of each.
-fn end_job(folder: &Folder) -> anyhow::Result<()> {
+/// Does nothing where there is no readable journal.
+fn amend_journal(folder: &Folder, amend: impl FnOnce(&mut State)) -> anyhow::Result<()> {
+    if !folder.state().exists() {
+        return Ok(());
+    }
     let journal = Journal::<State>::lock(&folder.state())?;
-    journal.load()?.map_or(Ok(()), |state| journal.save(&State { job: None, ..state }))
+    let Ok(Some(mut state)) = journal.load() else { return Ok(()) };
+    amend(&mut state);
+    journal.save(&state)
 }
 
 /// The Java tool's last line, which scripts look for.

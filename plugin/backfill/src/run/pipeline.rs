@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
+use engine::Failure;
 use engine::journal::Journal;
 use engine::units::HumanCount;
-use engine::{Failure, RateLimit};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::feed::Feed;
 use super::intake::{Gathering, Intake};
 use super::plan::Plan;
-use super::state::{Origin, Stage, State};
+use super::state::{Origin, Stage, State, TopicIdentity};
 use crate::job::Job;
 use crate::options::Options;
-use crate::sink::{Batching, Publisher, Topic};
+use crate::sink::{Batching, Earlier, Pacing, Publisher, Topic};
 use crate::source::{Lookup, Unreadable};
 
 /// A kill repeats what was sent since the last checkpoint.
@@ -36,11 +36,14 @@ pub struct Outcome {
 pub async fn run(job: &Job, plan: &Plan, journal: Journal<State>, mut state: State) -> anyhow::Result<Outcome> {
     let Job { options, context, .. } = job;
     let topic = crate::job::unless_stopped(context, plan.open_topic(job)).await?;
-    if let Some((topic, identity)) = topic.as_ref().zip(state.topic.as_mut()) {
-        identity.created = identity.created.or(topic.survey().created());
+    if let Some(now) = topic.as_ref().and_then(|topic| Plan::topic_identity(job, &topic.survey())) {
+        let (created, subscriptions) = state.topic.map_or((None, None), |then| (then.created, then.subscriptions));
+        let (created, subscriptions) = (now.created.or(created), now.subscriptions.or(subscriptions));
+        state.topic = Some(TopicIdentity { created, subscriptions, is_lost: false, ..now });
     }
-    let looks_up = state.origin == Origin::UserKeys && !options.selection.allow_missing_rows;
-    let lookup = looks_up.then(|| Lookup::prepare(job.cluster.clone(), plan.table.clone(), options.max_stall));
+    let lookup = (state.origin == Origin::UserKeys)
+        .then(|| Lookup::prepare(job.cluster.clone(), plan.table.clone(), options.max_stall));
+    let earlier = Earlier { events: state.acknowledged, entries: Arc::new(state.entries.into()) };
     let feed = Feed {
         lookup: futures::future::OptionFuture::from(lookup).await.transpose()?,
         state: state.clone(),
@@ -48,29 +51,18 @@ pub async fn run(job: &Job, plan: &Plan, journal: Journal<State>, mut state: Sta
         query: plan.query.clone(),
         options: options.clone(),
     };
-    let (writes_files, first_gathering) =
-        (!options.export.no_export_files, topic.as_ref().map(|topic| gathering(topic, options)));
-    let intake = Intake::new(
-        plan.table.clone(),
-        plan.folder.clone(),
-        (journal, state),
-        writes_files,
-        first_gathering,
-        &context.progress,
-    )?;
+    let sending = topic.as_ref().map(|topic| (gathering(topic, options), earlier.entries.clone()));
+    let intake = Intake::new(job, plan, journal, state, sending)?;
     let intake = Arc::new(intake);
     checkpoint(&intake).await?;
 
     let mut publisher = topic.clone().map(|topic| {
-        let rate = RateLimit::per_second(options.rows_a_second());
-        Publisher::start(
-            topic,
-            plan.table.partitioner,
-            rate,
-            options.selection.shard,
-            options.max_stall,
-            &context.progress,
-        )
+        let pacing = Pacing {
+            rows_a_second: options.rows_a_second(),
+            shard: options.selection.shard,
+            max_stall: options.max_stall,
+        };
+        Publisher::start(topic, plan.table.partitioner, pacing, earlier, &context.progress)
     });
     let mut reading = JoinSet::from_iter([feed.run(intake.clone())]);
     let work = async {
@@ -87,45 +79,45 @@ pub async fn run(job: &Job, plan: &Plan, journal: Journal<State>, mut state: Sta
         done = work => done,
         () = context.stop.cancelled() => Err(Failure::interrupted("interrupted")),
         // A sync that failed once cannot be trusted again, so there is no last checkpoint after this.
-        failed = keep_checkpointing(&intake) => return Err(resumable(failed)),
+        failed = keep_checkpointing(&intake) => return Err(resumable(failed, options)),
     };
     reading.shutdown().await;
     if let Some(publisher) = &mut publisher {
         let _ = tokio::time::timeout(DRAIN_TIME, publisher.drain()).await;
     }
+    if topic.is_some_and(|topic| topic.is_lost()) {
+        intake.amend(|state| state.topic.iter_mut().for_each(|topic| topic.is_lost = true));
+    }
     let saved = checkpoint(&intake).await;
-    let (unreadable, state) = result.and_then(|unreadable| Ok((unreadable, saved?))).map_err(resumable)?;
-    ensure!(
-        state.stage != Stage::Running || !unreadable.is_empty(),
-        resumable(anyhow!("some keys were not acknowledged"))
-    );
-
-    let mut problems = Vec::from_iter(describe(&unreadable));
-    if let Some(backlog) = publisher.as_ref().map(Publisher::backlog) {
+    let conclude = async {
+        let (unreadable, mut state) = (result?, saved?);
+        ensure!(state.stage != Stage::Running || !unreadable.is_empty(), "some keys were not acknowledged");
+        let mut problems = Vec::from_iter(describe(&unreadable, options));
+        let Some(backlog) = publisher.as_ref().map(Publisher::backlog) else { return Ok(Outcome { state, problems }) };
         if options.send.wait {
             let waited = context.stop.run_until_cancelled(backlog.wait_until_consumed(options.max_stall)).await;
-            waited.ok_or_else(|| {
-                Failure::interrupted("interrupted while waiting for the consumers; every key was sent")
-            })??;
+            waited.ok_or_else(|| Failure::interrupted("interrupted while waiting for the consumers"))??;
+            intake.amend(|state| state.stage = Stage::Finished);
+            state = checkpoint(&intake).await?;
         }
-        problems.extend((backlog.expired() > 0).then(|| {
-            format!(
-                "{} entries expired unread under the topic's TTL; `verify` finds their rows",
-                HumanCount(backlog.expired())
-            )
-        }));
+        if backlog.expired() > 0 {
+            let count = HumanCount(backlog.expired());
+            problems.push(format!("the topic's TTL dropped unread entries ({count}); `verify` finds their rows"));
+        }
+        Ok(Outcome { state, problems })
+    };
+    conclude.await.map_err(|error| resumable(error, options))
+}
+
+fn resumable(error: anyhow::Error, options: &Options) -> anyhow::Error {
+    let mut text = format!("{error:#}");
+    if !text.contains("--restart") {
+        text += &format!("; progress is recorded, and {} resumes from there", options.same_command());
     }
-    Ok(Outcome { state, problems })
+    Failure::with_exit(engine::Exit::of(&Err::<(), _>(error)), text)
 }
 
-fn resumable(error: anyhow::Error) -> anyhow::Error {
-    let text = format!("{error:#}");
-    let advice =
-        if text.contains("--restart") { "" } else { "; progress is recorded, and the same command resumes from there" };
-    Failure::with_exit(engine::Exit::of(&Err::<(), _>(error)), format!("{text}{advice}"))
-}
-
-fn describe(unreadable: &[Unreadable]) -> Option<String> {
+fn describe(unreadable: &[Unreadable], options: &Options) -> Option<String> {
     let Unreadable { span, cause } = unreadable.first()?;
     for other in &unreadable[1..] {
         tracing::warn!("cannot read {}: {}", other.span, other.cause);
@@ -135,7 +127,10 @@ fn describe(unreadable: &[Unreadable]) -> Option<String> {
     } else {
         String::new()
     };
-    Some(format!("cannot read {span}{others}: {cause}. The rest is done; the same command resumes with just that"))
+    Some(format!(
+        "cannot read {span}{others}: {cause}. The rest is done; {} resumes with just that",
+        options.same_command()
+    ))
 }
 
 async fn checkpoint(intake: &Arc<Intake>) -> anyhow::Result<State> {
@@ -172,7 +167,9 @@ async fn send(intake: &Intake, publisher: &mut Publisher, topic: &Topic, options
     loop {
         let gathering = gathering(topic, options);
         let Some((flush, unacknowledged)) = publisher.unless_failed(intake.next_flush(gathering, spent)).await? else {
-            return publisher.drain().await;
+            publisher.drain().await?;
+            // The last events, too, must have gone to a topic that keeps them.
+            return topic.refresh().await;
         };
         publisher.send(&flush.events(gathering.slots), &unacknowledged).await?;
         spent = Some(flush);

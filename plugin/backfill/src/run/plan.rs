@@ -11,7 +11,7 @@ use crate::event::{Encoder, schema};
 use crate::job::Job;
 use crate::sink::{Needs, Survey, Topic, most_stored_bytes};
 use crate::source::{Estimate, RangeQuery, Span};
-use crate::spool::{Compression, Dialect, Folder};
+use crate::spool::{Compression, Folder, user_keys};
 use crate::table::Table;
 
 const SAMPLE_KEYS: usize = 5;
@@ -62,18 +62,7 @@ impl Plan {
         if let Some((client, survey)) = job.client.as_ref().zip(survey.as_ref()) {
             survey.check(client, &options.send, &needs).await?;
         }
-        // A repair must not disturb the journal and the export of the table's own backfill.
-        let root = selection.shard.folder_in(&options.data_dir);
-        let root = if selection.keys_from.is_some() { root.join("__keys__") } else { root };
-        Ok(Plan {
-            folder: Folder::new(&root, &table.keyspace, &table.name),
-            table,
-            query,
-            span,
-            survey,
-            estimate,
-            needs,
-        })
+        Ok(Plan { folder: options.folder(&table.keyspace, &table.name), table, query, span, survey, estimate, needs })
     }
 
     pub async fn open_topic(&self, job: &Job) -> anyhow::Result<Option<Arc<Topic>>> {
@@ -132,9 +121,9 @@ impl Plan {
     pub async fn dry_run(&self, job: &Job) -> anyhow::Result<()> {
         let (options, table, root) = (&job.options, &self.table, self.folder.root());
         files::check_writable(root)?;
-        let user_keys = self.read_user_keys(job, std::io::sink()).await?;
-        let identity = self.identity(job, user_keys.as_ref());
-        let start = self.decide(job, &identity, engine::journal::read(&self.folder.state()))?;
+        let given_keys = self.read_user_keys(job, std::io::sink()).await?;
+        let identity = self.identity(job, given_keys.as_ref());
+        let start = self.decide(job, &identity)?;
         self.tell();
 
         let columns: Vec<String> =
@@ -143,7 +132,7 @@ impl Plan {
         let key = std::iter::once(format!("({})", partition.join(", ")))
             .chain(clustering.iter().cloned())
             .collect::<Vec<_>>();
-        let rows = match (&user_keys, self.estimate.rows) {
+        let rows = match (&given_keys, self.estimate.rows) {
             (Some(file), _) => format!("{} keys", HumanCount(file.rows)),
             (None, Some(rows)) if options.selection.condition.is_some() => {
                 format!("an estimated {} before --where", HumanCount(rows))
@@ -154,7 +143,7 @@ impl Plan {
         let disk = match self.export_bytes(job) {
             _ if options.export.no_export_files => "none, but for the journal".into(),
             Some(bytes) => format!("an estimated {}", HumanBytes(bytes)),
-            None => user_keys.as_ref().map_or("cannot be estimated".into(), |file| HumanBytes(file.bytes).to_string()),
+            None => given_keys.as_ref().map_or("cannot be estimated".into(), |file| HumanBytes(file.bytes).to_string()),
         };
         let mut lines = vec![
             ("Table", format!("{table}, in datacenter {} of {}", job.cluster.datacenter, job.cluster.name)),
@@ -190,7 +179,7 @@ impl Plan {
         let mut sample = self.estimate.sample.clone();
         sample.truncate(if options.selection.condition.is_some() { 0 } else { SAMPLE_KEYS });
         for (index, key) in sample.iter().enumerate() {
-            let text = String::from_utf8_lossy(&Dialect::default().noted_line(table, key, None)).into_owned();
+            let text = String::from_utf8_lossy(&user_keys::lines(table, [(key, None)])).into_owned();
             // A key is the user's text, and must not steer their terminal.
             let shown = text
                 .trim_end_matches('\n')

@@ -29,6 +29,9 @@ pub fn difference(state: &State, now: &Identity, topic: Option<&TopicIdentity>) 
         let (then, now) = topics?;
         match then.created.zip(now.created) {
             _ if then.name != now.name => format!("to another topic, {}", then.name),
+            _ if state.acknowledged > 0 && (then.is_lost || now.is_lost || has_lost_subscriptions(then, now)) => {
+                format!("whose unread events are gone, because {} or its subscription was deleted", then.name)
+            }
             Some((first, second)) if first != second => {
                 format!(
                     "to a topic {} of another Pulsar, or one that has been deleted and created again since",
@@ -43,6 +46,11 @@ pub fn difference(state: &State, now: &Identity, topic: Option<&TopicIdentity>) 
     })
 }
 
+fn has_lost_subscriptions(then: &TopicIdentity, now: &TopicIdentity) -> bool {
+    let both = then.subscriptions.as_ref().zip(now.subscriptions.as_ref());
+    both.is_some_and(|(then, now)| !then.is_empty() && !then.iter().any(|name| now.contains(name)))
+}
+
 /// Cuts off what was written after the last checkpoint, and plans the export of damaged or missing files again.
 pub fn mend(state: &mut State, folder: &Folder, context: &Context) -> anyhow::Result<()> {
     let (read, sent) = state.shares();
@@ -54,7 +62,7 @@ pub fn mend(state: &mut State, folder: &Folder, context: &Context) -> anyhow::Re
     );
 
     state.files.iter().try_for_each(|file| folder.publish(&file.name))?;
-    folder.remove_staged_files()?;
+    folder.remove_staged_files(&state.identity.format)?;
     let mut kept: Vec<ExportFile> = Vec::new();
     // The index that each file has from now on, if it is kept.
     let mut indices = Vec::new();

@@ -13,6 +13,7 @@ use super::plan::Plan;
 use super::resume;
 use super::state::{Identity, Input, Origin, Pending, Stage, State, TopicIdentity, job_name};
 use crate::job::{Job, stopped, unless_stopped};
+use crate::sink::Survey;
 use crate::source::{RangeQuery, Span};
 use crate::spool::{self, Dialect, ExportFile, Folder, Format, Reader, user_keys};
 
@@ -48,20 +49,21 @@ impl Plan {
         }
     }
 
-    fn topic_identity(&self, job: &Job) -> Option<TopicIdentity> {
-        let (client, survey) = job.client.as_ref().zip(self.survey.as_ref())?;
-        Some(TopicIdentity { name: survey.name.to_string(), created: survey.created(), hosts: client.hosts() })
+    /// `None` when only exporting.
+    pub fn topic_identity(job: &Job, survey: &Survey) -> Option<TopicIdentity> {
+        Some(TopicIdentity {
+            name: survey.name.to_string(),
+            created: survey.created(),
+            hosts: job.client.as_ref()?.hosts(),
+            subscriptions: survey.subscription_names(),
+            is_lost: survey.exists == Some(false),
+        })
     }
 
     /// Changes nothing.
-    pub fn decide(
-        &self,
-        job: &Job,
-        identity: &Identity,
-        journal: anyhow::Result<Option<State>>,
-    ) -> anyhow::Result<Start> {
+    pub fn decide(&self, job: &Job, identity: &Identity) -> anyhow::Result<Start> {
         let (options, folder) = (&job.options, &self.folder);
-        let mut earlier = match journal.and_then(|state| state.iter().try_for_each(State::check).map(|()| state)) {
+        let mut earlier = match State::read(folder) {
             Err(error) if !options.restart => bail!("{error:#}; pass --restart to start over"),
             journal => journal.unwrap_or_default(),
         };
@@ -70,14 +72,18 @@ impl Plan {
         earlier.take_if(|state| marker.as_ref().is_some_and(|id| *id != state.export_id));
 
         if let Some(state) = earlier.as_ref().filter(|_| !options.restart) {
-            let topic = self.topic_identity(job);
+            let topic = self.survey.as_ref().and_then(|survey| Plan::topic_identity(job, survey));
             let difference = resume::difference(state, identity, topic.as_ref());
-            let is_unfinished =
-                state.stage == Stage::Running || (state.stage == Stage::Exported && !options.export.export_only);
+            let is_unfinished = match state.stage {
+                Stage::Running | Stage::Draining => true,
+                // The same export is made anew, but another must not replace one that was never sent.
+                Stage::Exported => !options.export.export_only || difference.is_some(),
+                Stage::Finished | Stage::Abandoned => false,
+            };
             if let Some(difference) = difference.as_ref().filter(|_| is_unfinished) {
                 bail!(
-                    "{} holds an unfinished run {difference}. Run its command again to finish it, choose another --data-dir, \
-                     or pass --restart to discard it",
+                    "{} holds an unfinished run {difference}. Pass --restart to discard it and start over, or choose another \
+                     --data-dir",
                     folder.root().display()
                 );
             }
@@ -91,7 +97,8 @@ impl Plan {
         let own = earlier.as_ref().filter(|state| state.origin != Origin::JavaExport);
         let is_unchanged = |file: &&ExportFile| {
             let length = folder.file(&file.name).metadata().map(|metadata| metadata.len());
-            own.is_some_and(|state| state.stage == Stage::Running) || length.is_ok_and(|length| length == file.bytes)
+            own.is_some_and(|state| matches!(state.stage, Stage::Running | Stage::Abandoned))
+                || length.is_ok_and(|length| length == file.bytes)
         };
         let ours: Vec<&ExportFile> = own.iter().flat_map(|state| &state.files).filter(is_unchanged).collect();
         let names: std::collections::BTreeSet<&String> = ours.iter().map(|file| &file.name).collect();
@@ -142,7 +149,7 @@ impl Plan {
             None => None,
         };
         let identity = self.identity(job, user_keys.as_ref());
-        let start = self.decide(job, &identity, journal.load())?;
+        let start = self.decide(job, &identity)?;
 
         let started = jiff::Timestamp::now();
         let new = |origin, export_id, files: Vec<ExportFile>| State {
@@ -159,6 +166,7 @@ impl Plan {
             tokens: self.span.as_ref().map_or(0, Span::width),
             rows: 0,
             acknowledged: 0,
+            entries: 0,
             rejected: 0,
             rejects_bytes: 0,
             started,
@@ -175,6 +183,7 @@ impl Plan {
             Start::New { ours, others, is_marker_ours } => {
                 let id = folder.export_id(started);
                 clear(folder, &id, &ours, &others, is_marker_ours)?;
+                folder.remove_staged_files(&identity.format)?;
                 match &user_keys {
                     Some(file) => new(Origin::UserKeys, id, vec![file.clone()]),
                     None => State {
@@ -193,7 +202,6 @@ impl Plan {
         }
         state.is_whole_export &= !(options.export.no_export_files && state.has_spans_left());
         state.job = job_name(job);
-        state.topic = state.topic.or(self.topic_identity(job));
         spread(&mut state, &self.query, options.source.splits.max(options.source.concurrency));
         Ok((journal, state))
     }
@@ -214,7 +222,7 @@ impl Plan {
                 out.write_all(text).context("cannot copy the keys to the data folder")
             };
             let (dialect, mut scratch) = (Dialect::default(), Vec::new());
-            write(&dialect.header_line(&table, None), 0)?;
+            write(&dialect.header_line(&table), 0)?;
             user_keys::read(&path, &table, |all| {
                 anyhow::ensure!(!stop.is_cancelled(), stopped());
                 let mut keys = crate::table::Keys::default();
@@ -232,6 +240,12 @@ impl Plan {
 
     /// Reads the files through once, so that a cut or a bad row is found before anything is sent.
     fn examine_java_export(&self, job: &Job, id: &str, names: Vec<String>) -> anyhow::Result<Vec<ExportFile>> {
+        let format = &job.options.export.format;
+        let numbered = |number| format.names.name(number, format.compression.suffix());
+        let numbers = names.iter().filter_map(|name| format.names.number_of(name, format.compression.suffix()));
+        if let Some(gap) = (1..numbers.max().unwrap_or(0)).map(numbered).find(|name| !names.contains(name)) {
+            bail!("{} is missing from the export; --restart makes a new one", self.folder.file(&gap).display());
+        }
         let examine = |name: String| {
             let path = self.folder.file(&name);
             let mut reader = Reader::open(&path, &job.options.export.format, self.table.clone())?;
@@ -264,8 +278,7 @@ fn clear(folder: &Folder, run: &str, ours: &[String], others: &[String], is_mark
     if !others.is_empty() || !is_marker_ours {
         tracing::info!("Moved an export that we did not write to {}", folder.set_aside(others, run)?.display());
     }
-    ours.iter().try_for_each(|name| files::remove(&folder.file(name)))?;
-    folder.remove_staged_files()
+    ours.iter().try_for_each(|name| files::remove(&folder.file(name)))
 }
 
 /// Cuts the unread spans so that there are about `splits` of them, whatever an earlier run chose.

@@ -10,7 +10,7 @@ use crate::event::Event;
 use crate::event::route::Slots;
 use crate::job::Job;
 use crate::source::Span;
-use crate::spool::{ExportFile, Format};
+use crate::spool::{ExportFile, Folder, Format};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -34,6 +34,8 @@ pub struct State {
     pub rows: u64,
     /// Repeats included.
     pub acknowledged: u64,
+    /// The entries that the acknowledged keys took.
+    pub entries: u64,
     pub rejected: u64,
     pub rejects_bytes: u64,
 }
@@ -58,6 +60,10 @@ pub struct TopicIdentity {
     /// The broker's record of when the topic was created. Where it has none, the hosts tell clusters apart.
     pub created: Option<i64>,
     pub hosts: Vec<String>,
+    /// The durable subscriptions that keep the events, if they can be seen.
+    pub subscriptions: Option<Vec<String>>,
+    /// The topic or its subscriptions were seen to be deleted, and the unread events with them.
+    pub is_lost: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,7 +81,11 @@ pub enum Stage {
     Running,
     /// `--export-only` came to its end.
     Exported,
+    /// Every key is acknowledged, and `--wait` has not seen them consumed yet.
+    Draining,
     Finished,
+    /// `--restart` gave the run up. Only its list of files still matters.
+    Abandoned,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -127,6 +137,12 @@ impl Sent {
 }
 
 impl State {
+    /// A run may be writing the journal meanwhile.
+    pub fn read(folder: &Folder) -> anyhow::Result<Option<State>> {
+        let state = engine::journal::read::<State>(&folder.state())?;
+        state.iter().try_for_each(State::check).map(|()| state)
+    }
+
     /// Refuses a state that no run could have written.
     pub fn check(&self) -> anyhow::Result<()> {
         let is_inside =

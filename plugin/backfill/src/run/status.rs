@@ -37,9 +37,7 @@ pub fn status(options: &StatusOptions, context: &Context) -> anyhow::Result<()> 
         if !is_wanted(&options.keyspace, &folder.keyspace) || !is_wanted(&options.table, &folder.table) {
             continue;
         }
-        match journal::read::<State>(&folder.state())
-            .and_then(|state| state.iter().try_for_each(State::check).map(|()| state))
-        {
+        match State::read(&folder) {
             Ok(state) => reports.extend(state.map(|state| show(&state, &folder, context))),
             Err(error) => damaged = Some(error),
         }
@@ -48,8 +46,9 @@ pub fn status(options: &StatusOptions, context: &Context) -> anyhow::Result<()> 
     damaged.map_or(Ok(()), Err)?;
     ensure!(
         !reports.is_empty(),
-        "{} holds no backfill; check --data-dir",
-        std::path::absolute(&options.data_dir)?.display()
+        "{} holds no backfill{}",
+        std::path::absolute(&options.data_dir)?.display(),
+        if options.keyspace.is_some() || options.table.is_some() { " of that name" } else { "; check --data-dir" }
     );
     Ok(())
 }
@@ -59,6 +58,8 @@ fn show(state: &State, folder: &Folder, context: &Context) -> serde_json::Value 
         Stage::Finished => ("finished", "finished"),
         _ if journal::is_locked(&folder.state()) => ("running", "running"),
         Stage::Exported => ("exported", "exported; the same command without --export-only sends it"),
+        Stage::Draining => ("stopped", "sent; the same command waits for the consumers again"),
+        Stage::Abandoned => ("abandoned", "given up by --restart"),
         Stage::Running => ("stopped", "stopped; the same command resumes it"),
     };
     let ((read, sent), identity) = (state.shares(), &state.identity);

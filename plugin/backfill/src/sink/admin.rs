@@ -34,11 +34,17 @@ pub struct Admin {
 pub struct Rejection {
     status: StatusCode,
     reason: String,
+    /// Pulsar gave the reason, so it knew the path.
+    is_explained: bool,
 }
 
 impl Rejection {
     pub fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
         error.downcast_ref::<Rejection>().map(|rejection| rejection.status)
+    }
+
+    pub fn is_denial(error: &anyhow::Error) -> bool {
+        Rejection::status_of(error).is_some_and(|status| matches!(status.as_u16(), 401 | 403))
     }
 
     /// Whether asking again would give the same answer.
@@ -247,17 +253,21 @@ impl Admin {
             let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
             let reason =
                 reply["reason"].as_str().and_then(|reason| reason.lines().find(|line| !line.trim().is_empty()));
-            return Err(
-                Rejection { status, reason: reason.or(status.canonical_reason()).unwrap_or_default().into() }.into()
+            let is_explained = reason.is_some();
+            let reason = reason.map_or_else(
+                || format!("{} answers {}", self.urls[0], status.canonical_reason().unwrap_or_default()),
+                String::from,
             );
+            return Err(Rejection { status, reason, is_explained }.into());
         }
         bail!("it redirects in a circle")
     }
 }
 
 fn unless_missing<T>(answer: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+    let is_missing = |rejection: &Rejection| rejection.status == StatusCode::NOT_FOUND && rejection.is_explained;
     match answer {
-        Err(error) if Rejection::status_of(&error) == Some(StatusCode::NOT_FOUND) => Ok(None),
+        Err(error) if error.downcast_ref().is_some_and(is_missing) => Ok(None),
         answer => answer.map(Some),
     }
 }

@@ -1,6 +1,7 @@
 //! Watches what the subscriptions have yet to consume, counted in events.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -44,7 +45,17 @@ impl Look {
     }
 }
 
+/// What earlier runs sent, which may still be in the backlog.
+pub struct Earlier {
+    pub events: u64,
+    /// This run adds its own.
+    pub entries: Arc<AtomicU64>,
+}
+
 pub struct Backlog {
+    pub(super) all_entries: Arc<AtomicU64>,
+    /// Earlier runs' entries and events in each partition.
+    earlier: (u64, u64),
     pub(super) topic: Arc<Topic>,
     tallies: Mutex<Vec<Arc<Mutex<Tally>>>>,
     progress: Progress,
@@ -57,12 +68,21 @@ pub struct Backlog {
 type Position = Option<(i64, i64)>;
 
 impl Backlog {
-    pub(super) fn new(topic: Arc<Topic>, progress: Progress, shard: Shard) -> Backlog {
-        Backlog { topic, tallies: Mutex::default(), progress, shards: shard.count().into(), expired: Mutex::default() }
+    pub(super) fn new(topic: Arc<Topic>, progress: Progress, shard: Shard, earlier: Earlier) -> Backlog {
+        let parts = topic.survey().parts().len() as u64;
+        Backlog {
+            earlier: (earlier.entries.load(Relaxed).div_ceil(parts), earlier.events.div_ceil(parts)),
+            all_entries: earlier.entries,
+            tallies: Mutex::default(),
+            shards: shard.count().into(),
+            expired: Mutex::default(),
+            topic,
+            progress,
+        }
     }
 
     pub(super) fn add_partition(&self) -> Arc<Mutex<Tally>> {
-        let tally = Arc::<Mutex<Tally>>::default();
+        let tally = Arc::new(Mutex::new(Tally::after(self.earlier)));
         self.tallies.locked().push(tally.clone());
         tally
     }

@@ -12,7 +12,7 @@ use pulsar::proto::Schema;
 use super::admin::{Admin, Rejection, Stats};
 use super::batching::{self, Decision};
 use super::connection::Refusal;
-use super::limits::Limits;
+use super::limits::{Limits, Retention};
 use super::options::{BatchingMode, SendOptions};
 use super::{Client, TopicName};
 use crate::event::schema::key_difference;
@@ -26,6 +26,18 @@ pub struct Needs {
     pub schema: Schema,
     pub events: u64,
     pub bytes: u64,
+}
+
+impl Needs {
+    /// The bytes that each of `parts` partitions gets, and how long one connector takes to read all.
+    fn of_each(&self, parts: usize) -> (u64, Duration) {
+        (self.bytes / parts as u64, Duration::from_secs(self.events / CONNECTOR_EVENTS_A_SECOND))
+    }
+
+    pub(super) fn fits(&self, retention: Retention, parts: usize) -> bool {
+        let (bytes, time) = self.of_each(parts);
+        retention.keeps(bytes, time)
+    }
 }
 
 #[derive(Clone)]
@@ -56,7 +68,7 @@ impl Survey {
             Ok((admin, (exists, partitions, stats))) => (Some(admin), (Some(exists), partitions, stats), false),
             Err(error) => {
                 let cure = match &client.admin {
-                    Some(admin) if !admin.is_guess && Rejection::is_lasting(&error) => {
+                    Some(admin) if !admin.is_guess && Rejection::is_denial(&error) => {
                         "let the role produce to the topic"
                     }
                     _ => "set --pulsar-admin-url (in client.conf, webServiceUrl)",
@@ -97,6 +109,11 @@ impl Survey {
         self.stats.first()?.topic_creation_time_stamp.filter(|created| *created > 0)
     }
 
+    /// The durable subscriptions of the first partition, if they can be seen.
+    pub fn subscription_names(&self) -> Option<Vec<String>> {
+        Some(self.stats.first()?.durable().map(|(name, _)| name.clone()).collect())
+    }
+
     /// One line for each subscription of the first partition, if they can be seen.
     pub fn subscriptions(&self) -> Option<Vec<String>> {
         let describe = |(name, first): (&String, &super::admin::Subscription)| {
@@ -128,6 +145,11 @@ impl Survey {
         if self.admin.is_none() && (options.max_backlog.is_some() || options.wait) {
             bail!("--max-backlog and --wait cannot work without seeing {}", self.blind_spots[0]);
         }
+        let is_read =
+            self.stats.iter().any(|stats| stats.durable().next().is_some()) || options.create_subscription.is_some();
+        if options.allow_no_subscription && !is_read && (options.max_backlog.is_some() || options.wait) {
+            tracing::warn!("{name} has no subscription, so --max-backlog and --wait have nothing to wait for");
+        }
         let is_excused = options.allow_no_subscription || options.create_subscription.is_some();
         if self.exists == Some(false) {
             if is_excused {
@@ -154,14 +176,13 @@ impl Survey {
     }
 
     /// Refuses if some partition would discard the events that it acknowledges.
-    pub(super) fn check_kept(&self, needs: &Needs) -> anyhow::Result<()> {
+    fn check_kept(&self, needs: &Needs) -> anyhow::Result<()> {
         let parts = self.parts();
         let Some((unread, _)) = parts.iter().zip(&self.stats).find(|(_, stats)| stats.durable().next().is_none())
         else {
             return Ok(());
         };
-        let (bytes, time) =
-            (needs.bytes / parts.len() as u64, Duration::from_secs(needs.events / CONNECTOR_EVENTS_A_SECOND));
+        let (bytes, time) = needs.of_each(parts.len());
         let retention = match self.limits.retention {
             Some(retention) if retention.keeps(bytes, time) => return Ok(()),
             Some(retention) if retention.minutes != 0 => {

@@ -263,17 +263,18 @@ pub fn parse_urls(text: &str) -> anyhow::Result<Vec<Url>> {
         let (last, path) = path.rsplit_once("://").map_or(path, |(_, path)| path).split_once('/').unwrap_or((path, ""));
         let url = |host: &str| {
             let host = host.trim().rsplit_once("://").map_or(host.trim(), |(_, host)| host).trim_end_matches('/');
-            Url::parse(&format!("{scheme}://{host}/{path}"))
-                .ok()
-                .filter(|url| url.has_host() && url.username().is_empty())
+            Url::parse(&format!("{scheme}://{host}/{path}")).ok().filter(Url::has_host)
         };
         let urls: Vec<Url> = hosts.split_terminator([',', ';']).chain([last]).map(url).collect::<Option<_>>()?;
         matches!(urls[0].scheme(), "pulsar" | "pulsar+ssl" | "http" | "https").then_some(urls)
     };
-    let shown = text.rsplit('@').next().unwrap_or_default();
+    anyhow::ensure!(
+        !text.contains('@'),
+        Failure::usage("a Pulsar URL cannot hold a login; use the plugin AuthenticationBasic")
+    );
     parse().ok_or_else(|| {
         Failure::usage(format!(
-            "{shown:?} is not a Pulsar URL; expected pulsar://HOST:PORT, or pulsar+ssl, http or https"
+            "{text:?} is not a Pulsar URL; expected pulsar://HOST:PORT, or pulsar+ssl, http or https"
         ))
     })
 }

@@ -42,7 +42,9 @@ impl PulsarOptions {
             None => Ok(None),
             Some("true") => Ok(Some(true)),
             Some("false") => Ok(Some(false)),
-            Some(other) => Err(Failure::usage(format!("client.conf's {key} must be true or false, not {other}"))),
+            Some(other) => Err(Failure::usage(format!(
+                "client.conf's {key} must be true or false, with no quotes and no comment after it, not {other}"
+            ))),
         };
 
         let web_url = get("webServiceUrl").or(get("serviceUrl"));

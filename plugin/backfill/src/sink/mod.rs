@@ -21,10 +21,11 @@ pub mod reader;
 mod tally;
 mod topic;
 
+pub use backlog::Earlier;
 pub use batching::Batching;
 pub use checks::{Needs, Survey};
 pub use client::Client;
 pub use entry::most_stored_bytes;
 pub use name::TopicName;
-pub use publisher::{Publisher, Unacknowledged};
+pub use publisher::{Pacing, Publisher, Unacknowledged};
 pub use topic::Topic;

@@ -12,6 +12,7 @@ use pulsar::proto::{CommandProducer, CommandSendReceipt};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::Instant;
 
+use super::backlog::Backlog;
 use super::connection::{Connection, Refusal};
 use super::entry::{Entry, EntryWriter};
 use super::frame::Frame;
@@ -24,7 +25,7 @@ const MOST_IN_FLIGHT: usize = 5000;
 /// Frames are written in bursts of about this size, and only once this many of the places in flight are free.
 const BURST_BYTES: usize = 256 << 10;
 const BURST_ENTRIES: usize = 1000;
-/// How long a connection may owe a receipt before it counts as dead. It doubles each time, in case the broker is just slow.
+/// How long a connection may owe a receipt before it counts as dead. It grows each time, in case the broker is just slow.
 const FIRST_RECEIPT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Events for one partition.
@@ -39,9 +40,12 @@ pub struct Producer {
     topic: Arc<Topic>,
     part: TopicName,
     tally: Arc<Mutex<Tally>>,
+    all_entries: Arc<AtomicU64>,
     sent: Meter,
     patience: Patience,
     receipt_timeout: Duration,
+    /// Connections given up for silence since the last receipt.
+    timeouts: u32,
     /// The loads that are not wholly acknowledged, and how many bytes of the first are.
     loads: VecDeque<Load>,
     acknowledged_bytes: usize,
@@ -58,15 +62,21 @@ pub struct Link {
 }
 
 impl Producer {
-    pub fn new(
-        topic: Arc<Topic>,
-        part: TopicName,
-        tally: Arc<Mutex<Tally>>,
-        sent: Meter,
-        max_stall: Duration,
-    ) -> Producer {
+    pub fn new(backlog: &Backlog, part: TopicName, sent: Meter, max_stall: Duration) -> Producer {
+        let (topic, tally, all_entries) = (backlog.topic.clone(), backlog.add_partition(), backlog.all_entries.clone());
         let (patience, receipt_timeout) = (Patience::new(max_stall), FIRST_RECEIPT_TIMEOUT.min(max_stall / 3));
-        Producer { topic, part, tally, sent, patience, receipt_timeout, loads: VecDeque::new(), acknowledged_bytes: 0 }
+        Producer {
+            topic,
+            part,
+            tally,
+            all_entries,
+            sent,
+            patience,
+            receipt_timeout,
+            loads: VecDeque::new(),
+            acknowledged_bytes: 0,
+            timeouts: 0,
+        }
     }
 
     /// Returns once `incoming` is closed and all that it gave is acknowledged.
@@ -133,8 +143,8 @@ impl Producer {
                     }
                 }
                 _ = tick.tick(), if !is_idle => {
-                    if owed_since.elapsed() > self.receipt_timeout {
-                        self.receipt_timeout *= 2;
+                    if owed_since.elapsed() > self.receipt_timeout * (1 + self.timeouts) {
+                        self.timeouts += 1;
                         bail!("no acknowledgement came in {} s", owed_since.elapsed().as_secs());
                     } else if owed_since.elapsed() > Duration::from_secs(1) {
                         self.patience.waiting_for(format_args!("Pulsar to acknowledge events on {}", self.part))?;
@@ -185,7 +195,9 @@ impl Producer {
         .await;
         if entries > 0 {
             self.tally.locked().add(entries, keys);
+            self.all_entries.fetch_add(entries, Ordering::Relaxed);
             self.sent.add(keys);
+            self.timeouts = 0;
             self.patience.progressed();
         }
         result.map(|()| entries > 0)

@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 
 use super::Topic;
-use super::backlog::{Backlog, POLL_PAUSE};
+use super::backlog::{Backlog, Earlier, POLL_PAUSE};
 use super::entry::most_stored_bytes;
 use super::pace::Pacer;
 use super::producer::{Load, Producer};
@@ -24,6 +24,12 @@ const ALLOWANCE_LIFE: Duration = Duration::from_secs(1);
 
 /// How many keys of one [`Publisher::send`] the broker has yet to acknowledge.
 pub type Unacknowledged = Arc<AtomicU64>;
+
+pub struct Pacing {
+    pub rows_a_second: f64,
+    pub shard: Shard,
+    pub max_stall: Duration,
+}
 
 pub struct Publisher {
     backlog: Arc<Backlog>,
@@ -48,13 +54,13 @@ impl Publisher {
     pub fn start(
         topic: Arc<Topic>,
         partitioner: Option<Partitioner>,
-        rate: RateLimit,
-        shard: Shard,
-        max_stall: Duration,
+        pacing: Pacing,
+        earlier: Earlier,
         progress: &Progress,
     ) -> Publisher {
+        let Pacing { rows_a_second, shard, max_stall } = pacing;
         let pacer = Pacer::new(topic.options.max_backlog, shard.count());
-        let backlog = Arc::new(Backlog::new(topic, progress.clone(), shard));
+        let backlog = Arc::new(Backlog::new(topic, progress.clone(), shard, earlier));
         let mut publisher = Publisher {
             watcher: JoinSet::from_iter([backlog.clone().watch()]),
             backlog,
@@ -64,7 +70,7 @@ impl Publisher {
             producers: Vec::new(),
             tasks: JoinSet::new(),
             room: Arc::new(Semaphore::new(ROOM_BYTES)),
-            rate,
+            rate: RateLimit::per_second(rows_a_second),
             pacer,
             allowance: (0, Instant::now(), 0),
             handed_over: 0,
@@ -134,12 +140,9 @@ impl Publisher {
         let survey = self.backlog.topic.survey();
         if survey.partitions.max(1) as usize > self.producers.len() {
             for part in survey.parts().into_iter().skip(self.producers.len()) {
-                let (tally, (sender, receiver)) = (self.backlog.add_partition(), mpsc::unbounded_channel());
+                let (sender, receiver) = mpsc::unbounded_channel();
                 self.producers.push(sender);
-                self.tasks.spawn(
-                    Producer::new(self.backlog.topic.clone(), part, tally, self.sent.clone(), self.max_stall)
-                        .run(receiver),
-                );
+                self.tasks.spawn(Producer::new(&self.backlog, part, self.sent.clone(), self.max_stall).run(receiver));
             }
         }
     }

@@ -8,9 +8,15 @@ const MOST_MARKS: usize = 4096;
 pub struct Tally {
     /// Running totals of entries and events.
     marks: Vec<(u64, u64)>,
+    /// The entries and events of earlier runs.
+    earlier: (u64, u64),
 }
 
 impl Tally {
+    pub fn after(earlier: (u64, u64)) -> Tally {
+        Tally { marks: Vec::new(), earlier }
+    }
+
     pub fn add(&mut self, entries: u64, events: u64) {
         if self.marks.len() == MOST_MARKS {
             self.marks = self.marks.iter().copied().skip(1).step_by(2).collect();
@@ -26,7 +32,11 @@ impl Tally {
     /// How many events a backlog of `backlog` entries holds. Others' count as one each.
     pub fn events_in(&self, backlog: u64) -> u64 {
         let (sent, events) = self.totals();
-        events - self.events_before(sent.saturating_sub(backlog)) + backlog.saturating_sub(sent)
+        let (older, (earlier_entries, earlier_events)) = (backlog.saturating_sub(sent), self.earlier);
+        let of_earlier = older.min(earlier_entries) as f64 / earlier_entries.max(1) as f64 * earlier_events as f64;
+        events - self.events_before(sent.saturating_sub(backlog))
+            + of_earlier as u64
+            + older.saturating_sub(earlier_entries)
     }
 
     fn events_before(&self, entries: u64) -> u64 {
@@ -49,6 +59,7 @@ mod tests {
         tally.add(10, 10);
         tally.add(2, 200);
         assert_eq!([0, 1, 2, 7, 12, 15].map(|backlog| tally.events_in(backlog)), [0, 100, 200, 205, 210, 213]);
+        assert_eq!([2, 5].map(|backlog| Tally::after((4, 400)).events_in(backlog)), [200, 401]);
         (0..10_000).for_each(|_| tally.add(1, 3));
         assert_eq!((tally.totals(), tally.events_in(100)), ((10_012, 30_210), 300));
     }

@@ -1,5 +1,6 @@
 //! The events topic during a run: what was last learned of it, kept fresh.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,7 @@ pub struct Topic {
     pub(super) needs: Needs,
     /// A subscription that the producers are to create, where the REST API could not.
     pub(super) initial_subscription: Option<String>,
+    is_lost: AtomicBool,
     survey: Mutex<Arc<Survey>>,
     /// When the last survey began. Held during one, so that producers that reconnect together share it.
     surveyed: tokio::sync::Mutex<Instant>,
@@ -45,8 +47,7 @@ impl Topic {
             };
             match create.await {
                 Ok(_) => initial_subscription = None,
-                Err(error)
-                    if Rejection::status_of(&error).is_some_and(|status| matches!(status.as_u16(), 401 | 403)) => {}
+                Err(error) if Rejection::is_denial(&error) => {}
                 Err(error) => return Err(error.context(format!("cannot create {subscription} on {}", survey.name))),
             }
             survey = Survey::take(&client, &survey.name, options.batching).await?;
@@ -57,7 +58,15 @@ impl Topic {
                 client.partitions(&survey.name).await.with_context(|| format!("cannot create {}", survey.name))?;
         }
         let (survey, surveyed) = (Mutex::new(Arc::new(survey)), Instant::now().into());
-        Ok(Topic { client, options: options.clone(), needs, initial_subscription, survey, surveyed })
+        Ok(Topic {
+            client,
+            options: options.clone(),
+            needs,
+            initial_subscription,
+            is_lost: false.into(),
+            survey,
+            surveyed,
+        })
     }
 
     pub fn survey(&self) -> Arc<Survey> {
@@ -79,7 +88,7 @@ impl Topic {
     }
 
     /// Makes the survey newer than this call. What cannot be learned now turns batching off, and lifts no limit.
-    pub(super) async fn refresh(&self) -> anyhow::Result<()> {
+    pub async fn refresh(&self) -> anyhow::Result<()> {
         let asked = Instant::now();
         let mut surveyed = self.surveyed.lock().await;
         if *surveyed >= asked {
@@ -90,6 +99,7 @@ impl Topic {
         let mut new = match Survey::take(&self.client, &old.name, self.options.batching).await {
             Ok(new) if new.admin.is_some() || old.admin.is_none() => {
                 self.check_still_fit(&old, &new)
+                    .inspect_err(|_| self.is_lost.store(true, Relaxed))
                     .map_err(|error| Failure::with_exit(Exit::Fatal, format!("during the run, {error}")))?;
                 new
             }
@@ -117,28 +127,28 @@ impl Topic {
         Ok(())
     }
 
+    /// Whether the topic, or all that kept its events, was deleted during the run.
+    pub fn is_lost(&self) -> bool {
+        self.is_lost.load(Relaxed)
+    }
+
     fn check_still_fit(&self, old: &Survey, new: &Survey) -> anyhow::Result<()> {
+        let name = &new.name;
         let is_same = old.created().zip(new.created()).is_none_or(|(old, new)| old == new);
-        ensure!(
-            is_same,
-            "{} was deleted and created again, so the events sent to it are gone; pass --restart",
-            new.name
-        );
-        // A partition that was just added gets its subscriptions a moment later.
-        let had_subscription =
-            |index: usize| old.stats.get(index).is_some_and(|stats| stats.durable().next().is_some());
-        let lost_one = new
-            .stats
-            .iter()
-            .enumerate()
-            .any(|(index, stats)| had_subscription(index) && stats.durable().next().is_none());
-        if lost_one && !self.options.allow_no_subscription {
-            new.check_kept(&self.needs).map_err(|_| {
-                anyhow::anyhow!(
-                    "{} lost its subscription, and the unread events with it; create it again, and pass --restart",
-                    new.name
-                )
-            })?;
+        let is_gone = old.exists == Some(true) && new.exists == Some(false);
+        ensure!(is_same && !is_gone, "{name} was deleted, and the events sent to it are gone; pass --restart");
+        let (Some(then), Some(now)) = (old.subscription_names(), new.subscription_names()) else { return Ok(()) };
+        let (kept, deleted): (Vec<_>, Vec<_>) = then.into_iter().partition(|subscription| now.contains(subscription));
+        if !deleted.is_empty() {
+            let loss =
+                format!("the subscription {} of {name} was deleted, and its unread events with it", deleted.join(", "));
+            let is_retained =
+                new.limits.retention.is_some_and(|retention| self.needs.fits(retention, new.parts().len()));
+            ensure!(
+                !kept.is_empty() || is_retained || self.options.allow_no_subscription,
+                "{loss}; create it again, and pass --restart"
+            );
+            tracing::warn!("{loss}. If it was the connector's, create it again at the earliest position");
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::bail;
-use cql::{Scalar, quote_identifier};
+use cql::quote_identifier;
 use engine::Patience;
 use futures::{StreamExt, TryStreamExt, stream};
 use scylla::statement::prepared::PreparedStatement;
@@ -13,7 +13,7 @@ use super::Cluster;
 use super::fault::{Fault, cause};
 use super::query::{keys_of, select_keys};
 use crate::Locked;
-use crate::table::{Key, Keys, Table};
+use crate::table::{Key, KeyColumn, Keys, Table};
 
 /// Point reads are light beside pages, so each allowed query stands for this many.
 const LOOKUPS_A_QUERY: usize = 64;
@@ -38,14 +38,19 @@ impl Lookup {
     }
 
     /// Sorts keys into those that name a row, spelled as Cassandra stores them, and those that name none.
-    pub async fn sort_out(&self, keys: &Keys) -> anyhow::Result<(Keys, Keys)> {
+    /// With `keeps_missing` all count as found, and only those that can be read in two ways are looked up.
+    pub async fn sort_out(&self, keys: &Keys, keeps_missing: bool) -> anyhow::Result<(Keys, Keys)> {
         let at_once = self.cluster.options.concurrency.get() as usize * LOOKUPS_A_QUERY;
-        let find = async |index| anyhow::Ok((index, self.find(keys.get(index)).await?));
+        let find = async |index| {
+            let is_plain = keeps_missing && keys.get(index).cells().all(|cell| cell.is_some());
+            anyhow::Ok((index, if is_plain { Keys::default() } else { self.find(keys.get(index)).await? }))
+        };
         let mut answers = stream::iter(0..keys.len()).map(find).buffer_unordered(at_once);
         let (mut found, mut missing) = (Keys::default(), Keys::default());
         while let Some((index, stored)) = answers.try_next().await? {
             match stored.last() {
                 Some(stored) => found.push(stored),
+                None if keeps_missing => found.push(keys.get(index)),
                 None => missing.push(keys.get(index)),
             }
         }
@@ -60,8 +65,7 @@ impl Lookup {
             return self.select(&self.row, key).await;
         }
         // In a user's file, a partition's static values and a row with empty clustering texts look alike.
-        let may_be_empty = |kind| matches!(kind, Scalar::Text | Scalar::Ascii | Scalar::Blob);
-        if self.table.columns[self.table.partition_columns..].iter().all(|column| may_be_empty(column.kind)) {
+        if self.table.columns[self.table.partition_columns..].iter().all(KeyColumn::may_be_empty) {
             let row = self.select(&self.row, key).await?;
             if !row.is_empty() {
                 return Ok(row);

@@ -20,4 +20,5 @@ pub use login::Login;
 pub use lookup::Lookup;
 pub use query::RangeQuery;
 pub use scan::{Page, PageSink, Scan, SpanId, Unreadable};
+pub use schema::find_name;
 pub use span::Span;

@@ -27,7 +27,8 @@ pub struct RangeQuery {
     statement: PreparedStatement,
     /// Without a known partitioner: the query that begins at a given partition.
     from_partition: Option<PreparedStatement>,
-    has_condition: bool,
+    /// `IN` on the partition key gives rows in the order of the list's values, not of their tokens.
+    may_list_partitions: bool,
 }
 
 /// One reply.
@@ -72,12 +73,14 @@ impl RangeQuery {
                 prepare(Some(format!("token({partition}) >= token({markers})")), table.partition_columns).await?;
             (prepare(None, 0).await?, Some(from))
         };
-        Ok(RangeQuery { cluster, table, statement, from_partition, has_condition: condition.is_some() })
+        let mut words = condition.unwrap_or_default().split(|letter: char| !letter.is_ascii_alphabetic());
+        let may_list_partitions = words.any(|word| word.eq_ignore_ascii_case("in"));
+        Ok(RangeQuery { cluster, table, statement, from_partition, may_list_partitions })
     }
 
-    /// Whether each row's token tells how far the scan has come. `IN` on the partition key orders rows by value.
+    /// Whether each row's token tells how far the scan has come.
     pub fn follows_tokens(&self) -> bool {
-        self.table.partitioner.is_some() && !self.has_condition
+        self.table.partitioner.is_some() && !self.may_list_partitions
     }
 
     /// How far one query of `span` goes: to the end of the span, or of one node's tokens.
@@ -148,7 +151,7 @@ impl RangeQuery {
             (done.through, rest.after) = (token, token - 1);
         }
         if cursor.rows >= ROWS_A_QUERY {
-            // Under a condition this many rows cannot come from an `IN` list, so they do follow their tokens.
+            // A list of partitions never gives this many rows, so these do follow their tokens.
             match self.table.token(last, &mut Vec::new()) {
                 Some(token) => (rest.after, cursor) = (token - 1, Cursor::default()),
                 None => {

@@ -17,7 +17,7 @@ impl Cluster {
     pub async fn find_keyspace(&self, typed: &str) -> anyhow::Result<String> {
         let names: Vec<(String,)> = self.select("SELECT keyspace_name FROM system_schema.keyspaces", ()).await?;
         let names: Vec<String> = names.into_iter().map(|(name,)| name).collect();
-        find(typed, &names, "the cluster", "keyspace")
+        find_name(typed, &names, "the cluster", "keyspace")
     }
 
     /// The names of a keyspace's tables, each with whether it has CDC on.
@@ -30,7 +30,7 @@ impl Cluster {
     pub async fn find_table(&self, keyspace: &str, typed: &str) -> anyhow::Result<Table> {
         let tables = self.tables(keyspace).await?;
         let names: Vec<String> = tables.iter().map(|(name, _)| name.clone()).collect();
-        let name = find(typed, &names, &format!("keyspace {keyspace}"), "table")?;
+        let name = find_name(typed, &names, &format!("keyspace {keyspace}"), "table")?;
 
         let of_table = "WHERE keyspace_name = ? AND table_name = ?";
         let query = format!("SELECT id, flags FROM system_schema.tables {of_table}");
@@ -74,7 +74,7 @@ impl Cluster {
 }
 
 /// A name in double quotes is exact. Any other is tried as typed and in lower case, as CQL would.
-fn find(typed: &str, names: &[String], owner: &str, what: &str) -> anyhow::Result<String> {
+pub fn find_name(typed: &str, names: &[String], owner: &str, what: &str) -> anyhow::Result<String> {
     let typed = typed.trim();
     let spellings = match typed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(exact) => vec![exact.to_owned()],
@@ -94,7 +94,7 @@ mod tests {
     #[test]
     fn case_is_folded_only_where_that_is_unambiguous() {
         let names = ["users", "Orders", "Both", "both"].map(String::from);
-        let find = |typed| super::find(typed, &names, "ks", "table").unwrap_or_else(|error| error.to_string());
+        let find = |typed| super::find_name(typed, &names, "ks", "table").unwrap_or_else(|error| error.to_string());
         assert_eq!(["USERS", "Orders", "\"Both\"", "both"].map(find), ["users", "Orders", "Both", "both"]);
         assert_eq!(find("orders"), "ks has no table orders; did you mean Orders?");
         assert!(find("Both").starts_with("ks has both"));

@@ -88,11 +88,11 @@ impl Dialect {
         Ok(())
     }
 
-    /// The header line, or nothing if the dialect has none. `extra` names a column after the key's.
-    pub fn header_line(&self, table: &Table, extra: Option<&str>) -> Vec<u8> {
+    /// The header line, or nothing if the dialect has none.
+    pub fn header_line(&self, table: &Table) -> Vec<u8> {
         let mut line = LineWriter::new(self);
         if self.header {
-            table.column_names().chain(extra).for_each(|name| line.field(Scalar::Text, Some(name.as_bytes())));
+            table.column_names().for_each(|name| line.field(Scalar::Text, Some(name.as_bytes())));
             line.end();
         }
         line.lines.text
@@ -106,15 +106,6 @@ impl Dialect {
             line.end();
         }
         line.lines
-    }
-
-    /// One key's line, with any note in a further column.
-    pub fn noted_line(&self, table: &Table, key: Key<'_>, note: Option<&str>) -> Vec<u8> {
-        let mut line = LineWriter::new(self);
-        line.key(table, key);
-        note.iter().for_each(|note| line.field(Scalar::Text, Some(note.as_bytes())));
-        line.end();
-        line.lines.text
     }
 
     pub(super) fn write_value(&self, kind: Scalar, value: &[u8], out: &mut Vec<u8>) {

@@ -76,8 +76,11 @@ impl Folder {
         Ok(())
     }
 
-    pub fn remove_staged_files(&self) -> anyhow::Result<()> {
-        let is_staged = |name: &&String| name.starts_with('.') && name.ends_with(STAGED_SUFFIX);
+    pub fn remove_staged_files(&self, format: &Format) -> anyhow::Result<()> {
+        let is_staged = |name: &&String| {
+            let name = name.strip_prefix('.').and_then(|name| name.strip_suffix(STAGED_SUFFIX));
+            name.is_some_and(|name| format.is_export_like(name))
+        };
         names_in(&self.exports())?.iter().filter(is_staged).try_for_each(|name| files::remove(&self.file(name)))
     }
 
@@ -88,7 +91,7 @@ impl Folder {
             let (path, last) = (self.file(&name), name.rsplit('/').next().unwrap_or_default());
             if path.is_dir() && !path.is_symlink() {
                 unseen.extend(names_in(&path)?.iter().map(|inner| format!("{name}/{inner}")));
-            } else if last.starts_with("output-") || format.names.matches(last, format.compression.suffix()) {
+            } else if format.is_export_like(last) {
                 found.push(name);
             }
         }
@@ -176,10 +179,10 @@ impl NameFormat {
         format!("{}{number:0digits$}{}{suffix}", self.before, self.after, digits = usize::from(self.digits))
     }
 
-    fn matches(&self, name: &str, suffix: &str) -> bool {
+    pub fn number_of(&self, name: &str, suffix: &str) -> Option<u64> {
         let rest = name.strip_prefix(&self.before).unwrap_or_default();
         let number = rest[..rest.bytes().take_while(u8::is_ascii_digit).count()].parse();
-        number.is_ok_and(|number| self.name(number, suffix) == name)
+        number.ok().filter(|number| self.name(*number, suffix) == name)
     }
 }
 

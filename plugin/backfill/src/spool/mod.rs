@@ -24,5 +24,12 @@ pub struct Format {
     pub rows_a_file: Option<u64>,
 }
 
+impl Format {
+    /// Whether we, or the Java tool, would take a file of this name for part of an export.
+    fn is_export_like(&self, name: &str) -> bool {
+        name.starts_with("output-") || self.names.number_of(name, self.compression.suffix()).is_some()
+    }
+}
+
 #[cfg(test)]
 mod tests;

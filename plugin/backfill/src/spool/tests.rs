@@ -58,14 +58,14 @@ proptest! {
         let table = Table::sample(&cells.iter().map(|cell| cell.0).collect::<Vec<_>>(), 1);
         let mut keys = one_key(cells.iter().map(|cell| Some(&cell.1[..])));
         keys.push(one_key(cells.iter().enumerate().map(|(index, cell)| (index == 0).then_some(&cell.1[..]))).get(0));
-        let text = [dialect.header_line(&table, None), dialect.lines(&table, &keys).text].concat();
+        let text = [dialect.header_line(&table), dialect.lines(&table, &keys).text].concat();
         prop_assert_eq!(read_all(text, &dialect, &table).unwrap(), keys);
     }
 
     #[test]
     fn no_text_makes_the_reader_panic(text in "[,|\"'\\\\\r\n\0#0-9a-fx=. -]{0,40}", kind in prop::sample::select(&Table::KEY_TYPES[..]), dialect in dialect()) {
         let table = Table::sample(&[kind, Scalar::Text], 1);
-        if let Ok(keys) = read_all([dialect.header_line(&table, None), text.clone().into()].concat(), &dialect, &table) {
+        if let Ok(keys) = read_all([dialect.header_line(&table), text.clone().into()].concat(), &dialect, &table) {
             prop_assert!(keys.len() <= text.len());
         }
     }

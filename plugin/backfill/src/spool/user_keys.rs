@@ -1,22 +1,37 @@
-//! Keys in the user's own CSV files: read for `--keys-from`, and written by `verify`.
+//! Keys in the user's own CSV files: read for `--keys-from`, and written as rejects and by `verify`.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
+use clap::ValueEnum;
 use cql::Scalar;
 use engine::user_csv::{self, Batch, Fields, Wanted};
 
-use crate::table::{Key, Keys, Table};
+use super::{Compression, Format, Reader};
+use crate::table::{Key, KeyColumn, Keys, Table};
 
 /// Cassandra's limit on a key's value.
 const MOST_VALUE_BYTES: usize = 65_535;
 
 /// Gives `take` every key of a file, of standard input for `-`, or of a folder's CSV files.
-pub fn read(path: &Path, table: &Table, mut take: impl FnMut(&Keys) -> anyhow::Result<()>) -> anyhow::Result<()> {
+pub fn read(path: &Path, table: &Arc<Table>, mut take: impl FnMut(&Keys) -> anyhow::Result<()>) -> anyhow::Result<()> {
     let wanted: Vec<Wanted<'_>> = table.column_names().map(|name| Wanted { name, required: true }).collect();
     let mut batch = Batch::default();
     for path in files_at(path)? {
+        // An export file spells backslashes and blobs in another way, which nothing but its name shows.
+        if let Some(format) = export_format(&path) {
+            let mut reader = Reader::open(&path, &format, table.clone())?;
+            while let Some(keys) = Some(reader.read(u64::MAX)?).filter(|keys| !keys.is_empty()) {
+                take(&keys)?;
+            }
+            continue;
+        }
         let mut reader = user_csv::Reader::open(&path, &wanted, &user_csv::Options::default())?;
+        let (name, skipped) = (&reader.layout().name, reader.layout().title_rows);
+        if skipped > 0 {
+            tracing::warn!("{name}: skipping the rows above the header ({skipped})");
+        }
         while reader.read(&mut batch)? {
             let mut keys = Keys::default();
             for row in batch.rows() {
@@ -30,6 +45,12 @@ pub fn read(path: &Path, table: &Table, mut take: impl FnMut(&Keys) -> anyhow::R
     Ok(())
 }
 
+fn export_format(path: &Path) -> Option<Format> {
+    let name = path.file_name()?.to_str()?;
+    let formats = Compression::value_variants().iter().map(|&compression| Format { compression, ..Format::default() });
+    formats.into_iter().find(|format| format.names.number_of(name, format.compression.suffix()).is_some())
+}
+
 fn files_at(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
@@ -37,6 +58,7 @@ fn files_at(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let is_csv = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         !name.starts_with('.') && [".csv", ".tsv"].iter().any(|end| name.trim_end_matches(".gz").ends_with(end))
+            || export_format(path).is_some()
     };
     let entries =
         path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
@@ -58,8 +80,7 @@ fn push_key(table: &Table, fields: &Fields<'_>, keys: &mut Keys) -> anyhow::Resu
         }
         let text = fields.get(index);
         value.clear();
-        let may_be_empty = matches!(column.kind, Scalar::Text | Scalar::Ascii | Scalar::Blob)
-            && (index > 0 || table.partition_columns > 1);
+        let may_be_empty = column.may_be_empty() && (index > 0 || table.partition_columns > 1);
         let read = match cql::text::read_typed(column.kind, text, &mut value) {
             Err(error) => {
                 Err(anyhow!("{:?} is not a valid {}: {error}", text.chars().take(60).collect::<String>(), column.kind))
@@ -77,34 +98,34 @@ fn push_key(table: &Table, fields: &Fields<'_>, keys: &mut Keys) -> anyhow::Resu
     Ok(())
 }
 
-/// Writes keys as RFC 4180 CSV that [`read`] takes.
-pub struct Writer<W: std::io::Write>(csv::Writer<W>);
+/// The header of a file that [`read`] takes. `note` names a further column.
+pub fn header(table: &Table, note: Option<&str>) -> Vec<u8> {
+    rfc_4180([table.column_names().chain(note).map(Vec::from).collect()])
+}
 
-impl<W: std::io::Write> Writer<W> {
-    pub fn new(out: W, table: &Table) -> csv::Result<Writer<W>> {
-        // Quotes keep a key of only spaces from looking like an empty row.
-        let mut csv = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(out);
-        csv.write_record(table.column_names())?;
-        Ok(Writer(csv))
-    }
+/// The lines of such a file.
+pub fn lines<'a>(table: &Table, keys: impl IntoIterator<Item = (Key<'a>, Option<&'a str>)>) -> Vec<u8> {
+    let field = |(column, cell): (&KeyColumn, Option<&[u8]>)| {
+        let mut text = Vec::new();
+        match (column.kind, cell) {
+            (_, None) => {}
+            // Base64 that begins with 0x would be read as hex.
+            (Scalar::Blob, Some(bytes)) => text = format!("0x{}", hex::encode(bytes)).into(),
+            (kind, Some(value)) => cql::text::write(kind, value, &mut text),
+        }
+        text
+    };
+    rfc_4180(
+        keys.into_iter()
+            .map(|(key, note)| table.columns.iter().zip(key.cells()).map(field).chain(note.map(Vec::from)).collect()),
+    )
+}
 
-    pub fn write(&mut self, table: &Table, key: Key<'_>) -> csv::Result<()> {
-        let field = |(column, cell): (&crate::table::KeyColumn, Option<&[u8]>)| {
-            let mut text = Vec::new();
-            match (column.kind, cell) {
-                (_, None) => {}
-                // Base64 that begins with 0x would be read as hex.
-                (Scalar::Blob, Some(bytes)) => text = format!("0x{}", hex::encode(bytes)).into(),
-                (kind, Some(value)) => cql::text::write(kind, value, &mut text),
-            }
-            text
-        };
-        self.0.write_record(table.columns.iter().zip(key.cells()).map(field))
-    }
-
-    pub fn finish(mut self) -> std::io::Result<()> {
-        self.0.flush()
-    }
+fn rfc_4180(records: impl IntoIterator<Item = Vec<Vec<u8>>>) -> Vec<u8> {
+    // Quotes keep a key of only spaces from looking like an empty row.
+    let mut csv = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
+    records.into_iter().for_each(|record| csv.write_record(record).expect("a Vec takes every write"));
+    csv.into_inner().expect("a Vec takes every write")
 }
 
 #[cfg(test)]
@@ -122,7 +143,7 @@ mod tests {
             keys.iter().for_each(|key| all.push(key));
             Ok(())
         };
-        read(file.path(), table, keep).map(|()| all)
+        read(file.path(), &Arc::new(table.clone()), keep).map(|()| all)
     }
 
     proptest! {
@@ -134,10 +155,8 @@ mod tests {
         )) {
             prop_assume!(!cells[0].1.is_empty());
             let table = Table { has_static_columns: false, ..Table::sample(&cells.iter().map(|cell| cell.0).collect::<Vec<_>>(), 1) };
-            let (keys, mut text) = (one_key(cells.iter().map(|cell| Some(&cell.1[..]))), Vec::new());
-            let mut writer = Writer::new(&mut text, &table).unwrap();
-            writer.write(&table, keys.get(0)).unwrap();
-            writer.finish().unwrap();
+            let keys = one_key(cells.iter().map(|cell| Some(&cell.1[..])));
+            let text = [header(&table, Some("reason")), lines(&table, [(keys.get(0), Some("a, b"))])].concat();
             prop_assert_eq!(read_text(&text, &table).unwrap(), keys);
         }
     }

@@ -11,7 +11,7 @@ use anyhow::Context;
 use engine::files;
 use serde::{Deserialize, Serialize};
 
-use super::{Dialect, Folder, Format, Lines};
+use super::{Folder, Format, Lines, user_keys};
 use crate::source::{Span, SpanId};
 use crate::table::Table;
 
@@ -65,7 +65,7 @@ impl Unsynced {
 
 impl Writer {
     pub fn new(folder: Folder, format: Format, table: &Table, files: Vec<ExportFile>) -> Writer {
-        let header = format.dialect.header_line(table, None);
+        let header = format.dialect.header_line(table);
         Writer { folder, format, header, files, open: None, unsynced: Unsynced::default(), last_number: 0 }
     }
 
@@ -153,7 +153,7 @@ pub struct RejectsFile {
 impl RejectsFile {
     /// Goes on after the `bytes` that the journal vouches for.
     pub fn resume(path: PathBuf, table: &Table, bytes: u64) -> anyhow::Result<RejectsFile> {
-        let header = Dialect::default().header_line(table, Some("reason"));
+        let header = user_keys::header(table, Some("reason"));
         let bytes = bytes.min(path.metadata().map_or(0, |metadata| metadata.len()));
         let mut rejects = RejectsFile { path, header, file: None, bytes };
         if bytes == 0 {

@@ -4,6 +4,7 @@ mod difference;
 mod json_key;
 mod spill;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -23,7 +24,7 @@ use crate::sink::options::BatchingMode;
 use crate::sink::reader::{Beginning, messages_of, read_partition};
 use crate::sink::{Client, Survey, TopicName};
 use crate::source::{Lookup, Page, PageSink, RangeQuery, Scan, Span, SpanId};
-use crate::spool::{Folder, user_keys};
+use crate::spool::user_keys;
 use crate::table::{Key, Table};
 
 const PARTITIONS_AT_ONCE: usize = 8;
@@ -77,12 +78,14 @@ async fn verify_table(
     };
     let survey = Survey::take(client, &topic, BatchingMode::Off).await?;
     if survey.exists == Some(false) {
-        let flag =
-            if options.events { "Check --events-topic-prefix" } else { "Name it with --data-topic, or pass --events" };
+        let flag = if options.events {
+            "Check --events-topic-prefix"
+        } else {
+            "Name the connector's topic with --data-topic, or check the events topic with --events"
+        };
         bail!("{} {flag}", survey.missing(client).await);
     }
-    let folder =
-        Folder::new(&job.options.selection.shard.folder_in(&job.options.data_dir), &table.keyspace, &table.name);
+    let folder = job.options.folder(&table.keyspace, &table.name);
     files::create_folder(&folder.state())?;
 
     // The table is read first, so that a row written meanwhile has had time to reach the topic.
@@ -94,21 +97,19 @@ async fn verify_table(
     let unwritable = || format!("cannot write {}", path.display());
     let mut missing_file = tempfile::NamedTempFile::new_in(path.parent().context("--missing-keys names no file")?)
         .with_context(unwritable)?;
-    let mut writer = user_keys::Writer::new(&mut missing_file, &table)?;
+    missing_file.write_all(&user_keys::header(&table, None)).with_context(unwritable)?;
     let lookup = Lookup::prepare(job.cluster.clone(), table.clone(), job.options.max_stall).await?;
     let mut counts = Counts::default();
     let mut buckets = difference::Buckets::new(rows, sightings, job.options.memory / 2);
     while let Some(found) = tokio::task::block_in_place(|| buckets.next(&mut counts))? {
         // A row that was deleted after we read it is rightly gone from the topic.
-        let (still_there, deleted_since) = lookup.sort_out(&found.deleted).await?;
+        let (still_there, deleted_since) = lookup.sort_out(&found.deleted, false).await?;
         counts.rows -= deleted_since.len() as u64;
-        for key in found.never_seen.iter().chain(still_there.iter()) {
-            writer.write(&table, key).with_context(unwritable)?;
-            counts.missing += 1;
-        }
+        let missing = found.never_seen.iter().chain(still_there.iter()).map(|key| (key, None));
+        missing_file.write_all(&user_keys::lines(&table, missing)).with_context(unwritable)?;
+        counts.missing += (found.never_seen.len() + still_there.len()) as u64;
         tokio::task::yield_now().await;
     }
-    writer.finish().with_context(unwritable)?;
 
     let is_trimmed = counts.missing > 0 && survey.was_trimmed(client, &beginnings).await;
     let [rows, keys, missing] = [counts.rows, counts.topic_keys, counts.missing].map(HumanCount);
@@ -135,7 +136,7 @@ async fn verify_table(
     } else if counts.missing > 0 {
         missing_file.persist(&path).with_context(unwritable)?;
         return Err(Failure::incomplete(format!(
-            "{missing} keys are missing; send them with: backfill --keys-from {}",
+            "the topic lacks {missing} of the keys; send them with: backfill --keys-from {}",
             path.display()
         )));
     } else if unsendable > 0 {

@@ -124,6 +124,13 @@ fn dse_login_chooses_plain_first() {
 fn every_node_is_reached_through_an_astra_bundle_or_on_its_own_port() {
     let cassandra = Cassandra::builder().nodes(2).ports_differ().start();
     let table = Table::on(&cassandra, Pulsar::shared(), Table::NUMBERS).create();
+    harness::wait_until("both nodes to know the table", std::time::Duration::from_secs(60), || {
+        let knows = |node: &std::net::SocketAddr| {
+            bare::cassandra::Connection::open(&node.to_string())?
+                .execute(&format!("SELECT id FROM {} WHERE id = 0", table.cql_name()))
+        };
+        cassandra.addresses().iter().all(|node| knows(node).is_ok())
+    });
     table.insert_numbers(0..1500);
     let ids = |from: &str| {
         let rows =

@@ -148,3 +148,47 @@ fn keys_from_sends_only_keys_that_name_rows() {
     spawn_with_input(&mut table.backfill_with(&["--keys-from", "-", "--allow-missing-rows"]), input).wait().succeeds();
     assert_eq!(table.sent_numbers(), [1, 1, 2, 2, 77]);
 }
+
+#[test]
+fn keys_from_reads_our_own_files_unaltered_and_never_destroys_its_input() {
+    let table = Table::new("(p text, c blob, s int STATIC, PRIMARY KEY (p, c))").create();
+    for values in [r#"'a,"\', 0xd31e35"#, "'empty', 0x"] {
+        table.cql.execute(&format!("INSERT INTO {} (p, c) VALUES ({values})", table.cql_name()));
+    }
+    run(&mut table.backfill()).succeeds();
+    let keys_from = |path: &std::path::Path, more: &[&str]| run(table.backfill_with(more).arg("--keys-from").arg(path));
+    keys_from(&table.export_folder(), &["--allow-missing-rows"]).succeeds();
+    keys_from(&table.scratch.write("keys.csv", "p,c\nempty,\n\"a,\"\"\\\",0xd31e35\n"), &["--allow-missing-rows"])
+        .succeeds();
+    let mut keys: Vec<_> = table.events().into_iter().map(|event| event.key).collect();
+    keys.sort();
+    assert_eq!(keys.chunk_by(|a, b| a == b).map(<[_]>::len).collect::<Vec<_>>(), [3, 3]);
+
+    let gone = table.scratch.write("gone.csv", "p,c\n\"gone,\\\",0x41\n");
+    keys_from(&gone, &[]).exits_with(1);
+    let rejects = table.scratch.join("data/__keys__/__backfill__").join(&table.keyspace).join("items/rejects.csv");
+    keys_from(&rejects, &[]).exits_with(2).says("copy it elsewhere");
+    assert!(std::fs::read_to_string(rejects).unwrap().contains(r#""gone,\","0x41""#));
+    keys_from(&gone, &["--report", "gone.csv"]).exits_with(3).says("something else than a report");
+    assert!(std::fs::read_to_string(gone).unwrap().starts_with("p,c"));
+}
+
+#[test]
+fn restart_reaches_every_table_and_a_name_counts_once() {
+    let first = Table::of_numbers(1000);
+    let second =
+        Table { keyspace: first.keyspace.clone(), name: "second".into(), ..Table::new(Table::NUMBERS) }.create();
+    second.insert_numbers(0..1000);
+    let second = Table { scratch: first.scratch, ..second };
+    for flags in [&["--table", "second"][..], &["--table", "items,second", "--restart"]] {
+        let mut running = harness::process::spawn(second.backfill_with(flags).args(["--max-rows-per-second", "100"]));
+        running.wait_for_output("Batching");
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        running.signal("TERM");
+        running.wait().exits_with(4);
+    }
+    run(&mut second.backfill_with(&["--table", "items,second"])).succeeds().says("second: sent 1,000 keys");
+    for _ in 0..2 {
+        run(&mut second.backfill_with(&["--table", "second,SECOND"])).succeeds().says("Sent mutations=1000,");
+    }
+}

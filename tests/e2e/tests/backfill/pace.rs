@@ -44,12 +44,24 @@ fn the_rate_limit_is_never_passed() {
 }
 
 #[test]
-fn wait_gives_up_on_a_subscription_that_nobody_reads() {
+fn a_wait_that_gives_up_is_resumed_without_sending_again() {
     let table = Table::of_numbers(5);
-    run(&mut table.backfill_with(&["--wait", "--max-stall", "3s"]))
-        .exits_with(3)
-        .says("the subscription connector to consume");
+    let finished = run(&mut table.backfill_with(&["--wait", "--max-stall", "2s", "--restart"]));
+    finished.exits_with(3).says("the subscription connector to consume").says("the same command without --restart");
     assert_eq!(table.assert_sent(0..5), 0);
+    table.pulsar.admin().post(&format!("{}/subscription/connector/skip_all", topic_path(&table.topic())), &Value::Null);
+    run(&mut table.backfill_with(&["--wait"])).succeeds().says("Sent mutations=0,");
+    run(&mut table.backfill()).succeeds().says("Sent mutations=5,");
+}
+
+#[test]
+fn max_backlog_counts_the_batches_of_the_run_that_it_resumes() {
+    let table = Table::of_numbers(3000);
+    for _ in 0..2 {
+        run(&mut table.backfill_with(&["--batching", "full", "--max-backlog", "1000", "--max-stall", "1s"]))
+            .exits_with(3);
+    }
+    assert!((900..=1000).contains(&table.published()), "{}", table.published());
 }
 
 /// A table, and its topic in a new namespace on which `policy` is set to `value`.

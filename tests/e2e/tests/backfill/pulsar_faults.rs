@@ -111,3 +111,30 @@ fn a_broker_restart_with_deduplication_on_loses_nothing() {
     run(&mut table.backfill()).succeeds();
     assert_eq!(table.assert_sent(0..KEYS), repeats + KEYS as usize);
 }
+
+#[test]
+fn redirects_and_moves_between_two_brokers_are_followed() {
+    let pair = harness::pulsar_pair::PulsarPair::start();
+    let table = Table { partitions: 4, ..Table::on(Cassandra::shared(), &pair.first, Table::NUMBERS) }.create();
+    table.insert_numbers(0..2 * KEYS);
+    let (admin, first_part) = (pair.first.admin(), topic_path(&format!("{}-partition-0", table.topic())));
+    // Only the leader gives out topics that have no owner, so the other broker must redirect.
+    pair.unload_all();
+    let flags = [
+        &["--max-rows-per-second", "400"][..],
+        &["--pulsar-url", &pair.second_service_url, "--pulsar-admin-url", &pair.second_admin_url],
+    ]
+    .concat();
+    let running = table.backfill_until(&flags, "acknowledged", 1);
+    let mut owners = std::collections::BTreeSet::new();
+    for broker in [pair.second_admin_url.clone(), pair.first.admin_url()] {
+        pair.move_topics_to(&broker);
+        harness::wait_until("a producer on the new owner", Duration::from_secs(60), || {
+            let stats =
+                admin.request("GET", &format!("{first_part}/stats"), &serde_json::Value::Null).unwrap_or_default();
+            stats["publishers"][0].is_object() && owners.insert(stats["ownerBroker"].to_string())
+        });
+    }
+    running.wait().succeeds().says("Batching: slot");
+    table.assert_sent(0..2 * KEYS);
+}

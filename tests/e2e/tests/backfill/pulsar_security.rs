@@ -111,7 +111,8 @@ fn each_failure_names_its_cause() {
     let expired = token(SUPERUSER, Some(SystemTime::now() - Duration::from_secs(600)));
     let old = Authority::shared().issue_expired(SUPERUSER);
     let (issuer, _) = stand_ins::oauth_issuer(Duration::from_secs(60));
-    let wrong_client = json!({"issuerUrl": issuer, "privateKey": r#"data:application/json,{"client_id":"backfill","client_secret":"no"}"#});
+    let key = table.scratch.write("client.json", r#"{"client_id": "backfill", "client_secret": "no"}"#);
+    let wrong_client = json!({"issuerUrl": issuer, "privateKey": key});
     let cases = [
         (String::new(), "it requires credentials, and none were given"),
         (login("Token", &expired), "the token expired at"),
@@ -222,9 +223,12 @@ fn a_listener_name_picks_the_address_that_the_broker_gives() {
     let pulsar = Pulsar::builder().conf(&conf).start();
     let table = Table::on(Cassandra::shared(), &pulsar, Table::NUMBERS).create();
     table.insert_numbers(0..5);
-    for url in [pulsar.service_url(), pulsar.admin_url()] {
-        run(&mut table.backfill_with(&["--pulsar-url", &url, "--pulsar-listener-name", "outside"])).succeeds();
-        assert!(!std::mem::take(&mut *connections.lock().unwrap()).is_empty());
-    }
+    let with_listener =
+        |url: String, name| run(&mut table.backfill_with(&["--pulsar-url", &url, "--pulsar-listener-name", name]));
+    with_listener(pulsar.admin_url(), "outside").succeeds();
+    assert!(!connections.lock().unwrap().is_empty());
+    // In a binary lookup a standalone broker sends clients back through the service URL, whatever the listener's address.
+    with_listener(pulsar.service_url(), "outside").succeeds();
+    with_listener(pulsar.service_url(), "nowhere").exits_with(3).says("nowhere");
     assert_eq!(table.assert_sent(0..5), 5);
 }

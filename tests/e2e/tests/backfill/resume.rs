@@ -93,6 +93,7 @@ fn cut_altered_and_missing_files_are_exported_again() {
     let table = Table::of_numbers(1000);
     let flags = ["--export-dsbulk-option", "--connector.csv.maxRecords=150|--driver.basic.request.page-size=40"];
     run(&mut table.backfill_with(&[&flags[..], &["--export-only"]].concat())).succeeds();
+    run(&mut table.backfill_with(&["--export-only", "--end-token", "0"])).exits_with(3).says("--restart");
     let files = table.export_files();
     fs::write(&files[0], &fs::read(&files[0]).unwrap()[..100]).unwrap();
     fs::write(&files[2], fs::read_to_string(&files[2]).unwrap().replace('1', "2")).unwrap();
@@ -168,11 +169,13 @@ fn another_runs_journal_is_refused_and_restart_starts_over() {
 #[test]
 fn files_that_we_did_not_write_are_never_replaced() {
     let table = Table::of_numbers(5);
-    let [theirs, notes] = ["output-000001.csv", "notes.txt"].map(|name| table.export_folder().join(name));
+    let [theirs, notes] = ["output-000001.csv", ".notes.part"].map(|name| table.export_folder().join(name));
     [&theirs, &notes].into_iter().for_each(|path| harness::write_file(path, "id\n99"));
     run(&mut table.backfill()).exits_with(3).says("output-000001.csv").says("--restart");
     harness::write_file(&table.marker(), "EXPORT_x");
     run(&mut table.backfill()).exits_with(3).says("so it was cut");
+    harness::write_file(&table.export_folder().join("output-000003.csv"), "id\n");
+    run(&mut table.backfill()).exits_with(3).says("output-000002.csv is missing");
     run(&mut table.backfill_with(&["--restart"])).succeeds().says("Moved an export that we did not write");
 
     let aside = table.scratch.join("data/__replaced__").read_dir().unwrap().next().unwrap().unwrap().path();

@@ -106,3 +106,32 @@ fn a_topic_that_is_deleted_during_the_run_fails_it() {
         .unwrap();
     running.wait().exits_with(3).says("--restart");
 }
+
+#[test]
+fn a_run_whose_events_were_deleted_is_never_resumed() {
+    let create = ["--create-subscription", "connector"];
+    for (resource, is_between_runs) in
+        [("", true), ("/subscription/connector", true), ("/subscription/connector", false)]
+    {
+        let table = Table::of_numbers(900);
+        let mut running = table.backfill_until(&["--max-rows-per-second", "200"], "acknowledged", 1);
+        if is_between_runs {
+            running.signal("TERM");
+            harness::wait_until("the run to stop", std::time::Duration::from_secs(30), || running.has_ended());
+        }
+        let path = format!("{}{resource}?force=true", topic_path(&table.topic()));
+        table.pulsar.admin().request("DELETE", &path, &Value::Null).unwrap();
+        if !is_between_runs {
+            running.wait().exits_with(3).says("the subscription connector").says("--restart");
+            continue;
+        }
+        run(&mut table.backfill_with(&create)).exits_with(3).says("unread events are gone").says("--restart");
+    }
+}
+
+#[test]
+fn a_wrong_admin_url_is_not_taken_for_a_missing_topic() {
+    let table = Table::of_numbers(1);
+    let wrong = table.pulsar.admin_url() + "/admin/v2";
+    run(&mut table.backfill_with(&["--pulsar-admin-url", &wrong])).succeeds().says("could not check").says(&wrong);
+}

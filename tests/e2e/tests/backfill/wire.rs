@@ -102,7 +102,7 @@ fn every_recorded_table_is_sent_as_the_agent_sent_it() {
     assert_eq!(topics.backfill_each(&scratch, &[]).len(), 15);
     topics.assert_as_recorded();
     let rejects = std::fs::read_to_string(scratch.join("data/__backfill__/wire/inets/rejects.csv")).unwrap();
-    assert_eq!(rejects, "p,reason\n0:0:0:0:0:ffff:102:304,an IPv4-mapped IPv6 address\n");
+    assert_eq!(rejects, "\"p\",\"reason\"\n\"0:0:0:0:0:ffff:102:304\",\"an IPv4-mapped IPv6 address\"\n");
 }
 
 #[test]
