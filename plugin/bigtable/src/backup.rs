@@ -88,7 +88,11 @@ impl Backup {
     /// Also knows the tables of which nothing is left but their name in a manifest.
     pub async fn open(bucket: &Bucket, name: &str) -> anyhow::Result<Backup> {
         let mut backup = Backup::list(bucket.folder(name)?).await?;
-        ensure!(!backup.tables.is_empty(), "{} holds no backup; `list` shows those of a bucket", backup.folder.location);
+        ensure!(
+            !backup.tables.is_empty(),
+            "{} holds no backup; `list` shows those of a bucket",
+            backup.folder.location
+        );
         // A manifest that cannot be read is reported with its table.
         for (table, _) in backup.tables.clone().iter().filter(|(_, files)| files.contains_key(MANIFEST)) {
             if let Ok(Some(manifest)) = Manifest::read(&backup.folder.folder(table)?).await {
@@ -132,7 +136,9 @@ impl Backup {
                 for (name, Contents { bytes: promised, .. }) in &manifest.parts {
                     problems.extend(match files.get(name) {
                         Some(bytes) if bytes == promised => None,
-                        Some(bytes) => Some(format!("{} has {bytes} bytes, but the manifest says {promised}", url(name))),
+                        Some(bytes) => {
+                            Some(format!("{} has {bytes} bytes, but the manifest says {promised}", url(name)))
+                        }
                         None => Some(format!("{} is missing", url(name))),
                     });
                 }

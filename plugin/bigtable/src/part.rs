@@ -10,7 +10,7 @@ use crate::bucket::Bucket;
 use crate::format::row::Row;
 use crate::format::sequence;
 
-const DOWNLOAD_BYTES: u64 = 4 << 20;
+const DOWNLOAD_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Contents {

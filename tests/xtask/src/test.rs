@@ -7,7 +7,7 @@ use harness::build::{PREBUILT, cargo};
 use harness::{cassandra, pulsar, target_dir};
 
 use crate::package::Bridge;
-use crate::prerequisites::{self, CLIPPY, JDK, MAVEN, Need, RUSTFMT};
+use crate::prerequisites::{self, CLIPPY, JDK, MAVEN, MICROMAMBA, Need, PIP, RUSTFMT};
 use crate::{execute, flags, step};
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let pairs = if options.matrix { other_versions() } else { Vec::new() };
-    let mut needs = vec![JDK, MAVEN, RUSTFMT, CLIPPY];
+    let mut needs = vec![JDK, MAVEN, PIP, MICROMAMBA, RUSTFMT, CLIPPY];
     let defaults = (cassandra::default_version(), pulsar::default_version());
     for (cassandra, pulsar) in pairs.iter().copied().chain([(&*defaults.0, &*defaults.1)]) {
         needs.extend([cassandra::java_version(cassandra), pulsar::java_version(pulsar)].map(Need::Jdk));
@@ -58,6 +58,12 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         let mut tests = tests(&["--test", "*"], options);
         if execute(tests.env(cassandra::VERSION_VARIABLE, cassandra).env(pulsar::VERSION_VARIABLE, pulsar)).is_err() {
             failed.push(servers);
+        }
+    }
+    if options.matrix {
+        step("Google's Bigtable jar");
+        if execute(tests(&["--test", "backup"], options).arg("--ignored")).is_err() {
+            failed.push("Google's Bigtable jar".to_owned());
         }
     }
     ensure!(failed.is_empty(), "tests failed on {}", failed.join("; "));

@@ -54,7 +54,10 @@ pub enum Value<'a> {
     Dict(Vec<Id>),
     Class(&'a str),
     /// `contents` is the object's state if it has one, or else the arguments of its constructor.
-    Object { class: &'a str, contents: Id },
+    Object {
+        class: &'a str,
+        contents: Id,
+    },
 }
 
 #[derive(Default)]

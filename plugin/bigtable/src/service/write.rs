@@ -10,8 +10,8 @@ use tonic::{Code, Status};
 use super::{Service, back_off};
 use crate::format::row::Cell;
 
-/// Far below the service's limits, which are 100,000 mutations and 256 MiB.
-const BATCH_CELLS: usize = 10_000;
+/// Far below the limits of a request, which are 100,000 mutations and 256 MiB: a mutation takes much memory.
+const BATCH_CELLS: usize = 2500;
 const BATCH_BYTES: u64 = 1 << 20;
 /// An entry that is simply wrong can fail as `Internal` too.
 const MOST_INTERNAL_FAILURES: u8 = 5;
@@ -35,7 +35,7 @@ impl Batch {
             .with_context(|| format!("the row {:?} has the timestamp {millis}, which is out of range", cell.row))?;
         let family_name = str::from_utf8(&cell.family).context("a family's name is not text")?.to_owned();
         let set = SetCell { family_name, column_qualifier: cell.qualifier, timestamp_micros, value: cell.value };
-        let mutation = Mutation { mutation: Some(mutation::Mutation::SetCell(set)), ..Default::default() };
+        let mutation = Mutation { mutation: Some(mutation::Mutation::SetCell(set)) };
         match self.entries.last_mut() {
             Some(entry) if entry.row_key == cell.row => entry.mutations.push(mutation),
             _ => self.entries.push(Entry { row_key: cell.row, mutations: vec![mutation], idempotency: None }),
@@ -92,7 +92,8 @@ impl Service {
         let mut responses = self.data().mutate_rows(self.data_request(table, message).await?).await?.into_inner();
         while let Some(response) = responses.message().await? {
             for entry in response.entries {
-                let answer = answers.get_mut(entry.index as usize).ok_or_else(|| Status::data_loss("a stray answer"))?;
+                let answer =
+                    answers.get_mut(entry.index as usize).ok_or_else(|| Status::data_loss("a stray answer"))?;
                 let status = entry.status.unwrap_or_default();
                 *answer = Some((status.code.into(), status.message));
             }

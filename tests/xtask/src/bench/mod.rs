@@ -1,6 +1,7 @@
 //! Benchmarks. Each runs a tool beside its rival in one go and prints a Markdown table; run them on an idle machine.
 
 mod backfill;
+mod bigtable;
 pub mod measure;
 mod sstable;
 
@@ -20,6 +21,8 @@ pub struct Options {
 
 #[derive(clap::Subcommand)]
 enum Benchmark {
+    /// bigtable-backup beside Hadoop's SequenceFile classes and a bare client
+    Bigtable(bigtable::Options),
     /// csv-to-sstable beside Cassandra's CQLSSTableWriter
     Sstable(sstable::Options),
 }
@@ -27,6 +30,7 @@ enum Benchmark {
 pub fn run(options: &Options) -> anyhow::Result<()> {
     match &options.benchmark {
         None => backfill::run(&options.backfill),
+        Some(Benchmark::Bigtable(options)) => bigtable::run(options),
         Some(Benchmark::Sstable(options)) => sstable::run(options),
     }
 }

@@ -16,7 +16,8 @@ use crate::prerequisites::{self, JDK, MAVEN};
 use crate::step;
 
 /// The helper's own options favour a quick start; these give the rival its full speed.
-const JVM_OPTIONS: [&str; 4] = ["-XX:TieredStopAtLevel=4", "-XX:-UseSerialGC", "-XX:+UseParallelGC", "-Xmx512m"];
+pub(super) const JVM_OPTIONS: [&str; 4] =
+    ["-XX:TieredStopAtLevel=4", "-XX:-UseSerialGC", "-XX:+UseParallelGC", "-Xmx512m"];
 const SCALARS: [&str; 4] = ["text", "bigint", "double", "timestamp"];
 
 #[derive(clap::Args)]

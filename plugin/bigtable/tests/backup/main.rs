@@ -1,0 +1,13 @@
+//! The binary against Google's emulator, a scripted service and each kind of storage; and the file formats alone.
+
+mod damage;
+mod fake_bigtable;
+mod fake_gcs;
+mod faults;
+mod formats;
+mod other_readers;
+mod properties;
+mod resume;
+mod round_trip;
+mod storage;
+mod support;

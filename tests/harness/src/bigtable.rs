@@ -1,0 +1,98 @@
+//! Google's Bigtable emulator, and the other programs that read its backups.
+
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::java::{self, Jdk};
+use crate::maven::{self, Jars, Request};
+use crate::server::Server;
+use crate::{cached, free_port, process};
+
+const SDK_EMULATOR: &str = "/usr/lib/google-cloud-sdk/platform/bigtable-emulator/cbtemulator";
+const GO_VERSION: &str = "v1.58.0";
+const PYTHON_CLIENT_VERSION: &str = "2.52.0";
+pub(crate) const INSTALL_LIMIT: Duration = Duration::from_secs(15 * 60);
+
+pub struct Emulator {
+    /// The value for `BIGTABLE_EMULATOR_HOST`.
+    pub host: String,
+    _server: Server,
+}
+
+impl Emulator {
+    pub fn start() -> Emulator {
+        let port = free_port().to_string();
+        let mut command = Command::new(emulator_program());
+        command.args(["-host", "127.0.0.1", "-port", &port]);
+        let (host, mut server) = (format!("127.0.0.1:{port}"), Server::start(format!("bigtable-{port}"), command));
+        server.wait_until_ready(|| TcpStream::connect(&host).is_ok());
+        Emulator { host, _server: server }
+    }
+}
+
+/// The Cloud SDK's build if it is installed, or else one from the Go module.
+fn emulator_program() -> PathBuf {
+    let named = std::env::var_os("CDC_TEST_BIGTABLE_EMULATOR").map(PathBuf::from);
+    named.or_else(|| Some(PathBuf::from(SDK_EMULATOR)).filter(|program| program.exists())).unwrap_or_else(|| {
+        let folder = cached(&format!("bigtable-emulator-{GO_VERSION}"), |folder| {
+            let mut go = Command::new("go");
+            go.arg("install").arg(format!("cloud.google.com/go/bigtable/cmd/emulator@{GO_VERSION}"));
+            process::spawn(go.env("GOBIN", folder).env("CGO_ENABLED", "0")).wait_within(INSTALL_LIMIT).succeeds();
+        });
+        folder.join("emulator")
+    })
+}
+
+/// Hadoop's SequenceFile, and HBase's serialization of rows.
+pub fn hbase() -> Jars {
+    maven::resolve(Request {
+        name: "hbase",
+        version: "2.6.4",
+        artifacts: &["org.apache.hbase:hbase-mapreduce"],
+        exclusions: &["org.apache.hadoop:hadoop-mapreduce-client-core"],
+        bom: None,
+    })
+}
+
+/// Python, with Google's Bigtable client.
+pub fn python() -> Command {
+    let folder = cached(&format!("python-bigtable-{PYTHON_CLIENT_VERSION}"), |folder| {
+        let mut pip = Command::new("python3");
+        pip.args(["-m", "pip", "install", "--quiet", "--no-compile", "--target"]).arg(folder);
+        pip.arg(format!("google-cloud-bigtable=={PYTHON_CLIENT_VERSION}"));
+        process::spawn(&mut pip).wait_within(INSTALL_LIMIT).succeeds();
+    });
+    let mut python = Command::new("python3");
+    python.env("PYTHONPATH", folder);
+    python
+}
+
+/// `import` or `export` of the release of Google's jar that Egnyte's scripts drive, run locally on the emulator.
+pub fn google_job(verb: &str, emulator: &Emulator) -> Command {
+    let shaded = cached("jars/bigtable-beam-import-1.14.0", |folder| {
+        let mut mvn = maven::mvn();
+        mvn.current_dir(folder).arg("org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy");
+        mvn.args([
+            "-Dartifact=com.google.cloud.bigtable:bigtable-beam-import:1.14.0:jar:shaded",
+            "-DoutputDirectory=.",
+        ]);
+        process::spawn(&mut mvn).wait_within(INSTALL_LIMIT).succeeds();
+    });
+    let artifacts = &["org.apache.beam:beam-runners-direct-java"];
+    let runner = maven::resolve(Request { name: "beam-direct", version: "2.19.0", artifacts, ..Request::default() });
+    let mut java = Jdk::require(8).command("java");
+    java.args(java::QUICK_START).env("BIGTABLE_EMULATOR_HOST", &emulator.host).env("NO_GCE_CHECK", "true");
+    // Whatever else the jar may ask the network for goes to a closed loopback port.
+    let closed = free_port();
+    java.args(
+        ["http", "https"]
+            .into_iter()
+            .flat_map(|scheme| [format!("-D{scheme}.proxyHost=127.0.0.1"), format!("-D{scheme}.proxyPort={closed}")]),
+    );
+    java.arg("-cp").arg(format!("{}/*:{}", shaded.display(), runner.class_path()));
+    java.args(["com.google.cloud.bigtable.beam.sequencefiles.Main", verb, "--runner=DirectRunner"]);
+    java.arg("--credentialFactoryClass=org.apache.beam.sdk.extensions.gcp.auth.NoopCredentialFactory");
+    java
+}
