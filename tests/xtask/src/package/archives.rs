@@ -1,8 +1,9 @@
-//! The NAR and the jar: the same classes and libraries, with different metadata.
+//! The NAR and the jars: the same classes and shim, with different plugins and metadata.
 
 use std::fmt::Write;
 use std::path::{self, Path, PathBuf};
 
+use anyhow::Context;
 use harness::java::Jdk;
 use harness::{Scratch, maven, process};
 use plugin_api::{CommandSpec, FlagSpec, Takes};
@@ -29,17 +30,25 @@ impl Bridge {
 
     /// Adds the shim and the plugin of the package `plugin` from each build, and the plugin's description.
     pub fn carrying(&self, plugin: &str, spec: &CommandSpec, builds: &[Build]) -> anyhow::Result<Payload<'_>> {
+        self.carrying_all(&[(plugin, spec)], builds)
+    }
+
+    /// As [`Bridge::carrying`], for several plugins. Only the Spark job offers more than the first.
+    pub fn carrying_all(&self, plugins: &[(&str, &CommandSpec)], builds: &[Build]) -> anyhow::Result<Payload<'_>> {
+        let (_, first) = plugins.first().context("there is no plugin to pack")?;
         let resources = Scratch::new();
         let folder = resources.join(JAVA_PACKAGE.replace('.', "/"));
         for build in builds {
-            for library in [SHIM, plugin].map(|package| build.library(package)) {
+            for library in plugins.iter().map(|(plugin, _)| *plugin).chain([SHIM]).map(|package| build.library(package))
+            {
                 let name = library.file_name().expect("a library is a file");
                 copy(&library, &folder.join("native").join(build.platform.to_string()).join(name))?;
             }
         }
-        harness::write_file(&folder.join("tool.tsv"), description(plugin, spec)?);
+        let descriptions = plugins.iter().map(|(plugin, spec)| description(plugin, spec));
+        harness::write_file(&folder.join("tool.tsv"), descriptions.collect::<Result<String, _>>()?);
         copy(&harness::workspace().join("LICENSE"), &resources.join("META-INF/LICENSE"))?;
-        Ok(Payload { bridge: self, resources, tool: spec.name.to_string() })
+        Ok(Payload { bridge: self, resources, tool: first.name.to_string() })
     }
 }
 
@@ -66,6 +75,11 @@ impl Payload<'_> {
         self.write(&out.join(format!("backfill-cli-{VERSION}-all.jar")), &manifest, &Scratch::new())
     }
 
+    pub fn write_spark_jar(&self, out: &Path) -> anyhow::Result<PathBuf> {
+        let manifest = format!("Main-Class: {JAVA_PACKAGE}.SparkJob\n");
+        self.write(&out.join(format!("cassandra-cdc-spark-{VERSION}.jar")), &manifest, &Scratch::new())
+    }
+
     /// The JDK's `jar` writes each folder's entry before its files, which older Pulsar releases need.
     fn write(&self, archive: &Path, manifest: &str, extras: &Scratch) -> anyhow::Result<PathBuf> {
         let scratch = Scratch::new();
@@ -82,18 +96,33 @@ impl Payload<'_> {
 
 /// The text that the bridge's `Description` reads.
 fn description(plugin: &str, tool: &CommandSpec) -> Result<String, std::fmt::Error> {
-    // picocli takes help for a format string, and JCommander would show an escape as it is.
-    let plain = |help: &str| one_line(help).replace('%', " percent");
     let mut text = format!("0\t{plugin}\t{}\t{}\n", tool.name, plain(&tool.summary));
+    if tool.subcommands.is_empty() {
+        describe_flags(&mut text, 1, tool)?;
+    }
     for command in &tool.subcommands {
         writeln!(text, "1\tcommand\t{}\t{}", command.name, plain(&command.summary))?;
-        // Declaring -h breaks every command of a pulsar-admin that parses with JCommander.
-        for flag in command.flags.iter().filter(|flag| flag.takes != Takes::Over && !flag.names.is_empty()) {
-            let kind = if is_switch(flag) { "switch" } else { "value" };
-            writeln!(text, "2\t{kind}\t{}\t{}", flag.names.join(" "), plain(&help_line(flag, &flag.summary)))?;
-        }
+        describe_flags(&mut text, 2, command)?;
     }
     Ok(text)
+}
+
+fn describe_flags(text: &mut String, depth: u8, command: &CommandSpec) -> std::fmt::Result {
+    // Declaring -h breaks every command of a pulsar-admin that parses with JCommander.
+    for flag in command.flags.iter().filter(|flag| flag.takes != Takes::Over && !flag.names.is_empty()) {
+        let kind = match flag {
+            _ if is_switch(flag) => "switch",
+            _ if flag.is_path => "path",
+            _ => "value",
+        };
+        writeln!(text, "{depth}\t{kind}\t{}\t{}", flag.names.join(" "), plain(&help_line(flag, &flag.summary)))?;
+    }
+    Ok(())
+}
+
+/// picocli takes help for a format string, and JCommander would show an escape as it is.
+fn plain(help: &str) -> String {
+    one_line(help).replace('%', " percent")
 }
 
 /// The host's switches can only say yes, so one that is on by default has to take a value there.

@@ -1,4 +1,4 @@
-//! What a release ships: the NAR, the jar, and a tarball for each platform.
+//! What a release ships: the NAR, the jar, the Spark job, and a tarball for each platform.
 
 mod archives;
 mod build;
@@ -67,6 +67,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let bridge = Bridge::compile()?;
     let payload = bridge.carrying(BACKFILL, &native.describe(BACKFILL)?, &builds)?;
     let mut files = vec![payload.write_nar(&out)?, payload.write_jar(&out)?];
+    let plugins: Vec<_> = tools.iter().map(String::as_str).zip(&specs).collect();
+    files.push(bridge.carrying_all(&plugins, &builds)?.write_spark_jar(&out)?);
     for build in &builds {
         files.push(write_tarball(build, &specs, &out)?);
     }

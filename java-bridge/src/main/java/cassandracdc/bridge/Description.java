@@ -11,11 +11,11 @@ import java.util.List;
 /**
  * What the plugin said of itself when it was packed, so that listing its commands loads no native code.
  *
- * <p>The resource has one entry a line: depth (0 the tool, 1 a command, 2 a flag), kind, names and help, between tabs.
- * It is written and read by the same release.
+ * <p>The resource has one entry a line: depth, kind, names and help, between tabs. A tool holds commands, which hold
+ * flags, or else just flags. It is written and read by the same release.
  */
 final class Description {
-    /** The plugin's name for the tool; {@code switch} or {@code value} for a flag. */
+    /** The plugin's name for the tool; {@code command}; {@code switch}, {@code path} or {@code value} for a flag. */
     final String kind;
     final String[] names;
     final String help;
@@ -28,6 +28,11 @@ final class Description {
     }
 
     static Description ofPackedTool() {
+        return ofPackedTools().get(0);
+    }
+
+    static List<Description> ofPackedTools() {
+        List<Description> tools = new ArrayList<>();
         List<Description> path = new ArrayList<>();
         try (BufferedReader lines = new BufferedReader(
                 new InputStreamReader(Description.class.getResourceAsStream("tool.tsv"), StandardCharsets.UTF_8))) {
@@ -37,17 +42,23 @@ final class Description {
                 Description entry = new Description(fields);
                 path.subList(depth, path.size()).clear();
                 path.add(entry);
-                if (depth > 0) {
-                    path.get(depth - 1).children.add(entry);
-                }
+                (depth == 0 ? tools : path.get(depth - 1).children).add(entry);
             }
         } catch (IOException e) {
             throw new UncheckedIOException(e);
         }
-        return path.get(0);
+        return tools;
     }
 
     String name() {
         return names[0];
+    }
+
+    boolean isCommand() {
+        return kind.equals("command");
+    }
+
+    boolean isPath() {
+        return kind.equals("path");
     }
 }

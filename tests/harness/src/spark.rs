@@ -1,0 +1,66 @@
+//! The real spark-submit, with two executor processes on loopback.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::java::{Jdk, QUICK_START};
+use crate::{Scratch, process, python};
+
+const VERSION: &str = "3.5.9";
+
+/// A Spark home. Each job starts a standalone master and two workers inside its driver, and they end with it.
+pub struct Spark(Scratch);
+
+impl Default for Spark {
+    fn default() -> Self {
+        let (home, release) = (Scratch::new(), python::install("pyspark", VERSION).join("pyspark"));
+        for folder in ["bin", "jars"] {
+            symlink(release.join(folder), home.join(folder)).expect("the home is writable");
+        }
+        fs::create_dir(home.join("events")).expect("the home is writable");
+        home.write("RELEASE", "");
+        let (options, path) = (QUICK_START.join(" "), home.path().display());
+        let defaults = format!(
+            "spark.master local-cluster[2,1,1024]\nspark.ui.enabled false\nspark.local.dir {path}\n\
+             spark.driver.extraJavaOptions {options}\nspark.executor.extraJavaOptions {options}\n\
+             spark.eventLog.enabled true\nspark.eventLog.dir {path}/events\n"
+        );
+        home.write("conf/spark-defaults.conf", defaults);
+        Self(home)
+    }
+}
+
+impl Spark {
+    /// `spark-submit`, with each of `settings` as a `--conf`. Add the job's arguments.
+    pub fn submit(&self, jar: &Path, settings: &[&str]) -> Command {
+        let mut submit = self.0.command(self.0.join("bin/spark-submit"));
+        submit.env("SPARK_HOME", self.0.path()).env("JAVA_HOME", Jdk::require(17).home);
+        submit.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_SCALA_VERSION", "2.12");
+        submit.args(settings.iter().flat_map(|setting| ["--conf", setting])).arg(jar);
+        submit
+    }
+
+    /// The events of every job so far, a line of JSON each. The UI is drawn from the same events.
+    pub fn event_log(&self) -> String {
+        let logs = entries(&self.0.join("events")).filter(|path| path.extension().is_none_or(|end| end != "crc"));
+        logs.map(|path| fs::read_to_string(path).expect("an event log is text")).collect()
+    }
+
+    /// The process ids of the executors that have begun a task.
+    pub fn executors_with_tasks(&self) -> Vec<u32> {
+        let folders = entries(&self.0.join("work")).flat_map(|job| entries(&job));
+        let logs = folders.filter_map(|folder| fs::read_to_string(folder.join("stderr")).ok());
+        let pid = |log: String| log.split_once("with process name: ")?.1.split_once('@')?.0.parse().ok();
+        logs.filter(|log| log.contains("Running task")).filter_map(pid).collect()
+    }
+
+    pub fn kill_executor(&self, pid: u32) {
+        process::run(self.0.command("sh").args(["-c", &format!("kill -s KILL {pid}")])).succeeds();
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
