@@ -25,6 +25,7 @@ impl Default for Spark {
         let defaults = format!(
             "spark.master local-cluster[2,1,1024]\nspark.ui.enabled false\nspark.local.dir {path}\n\
              spark.driver.extraJavaOptions {options}\nspark.executor.extraJavaOptions {options}\n\
+             spark.cores.max 2\nspark.scheduler.minRegisteredResourcesRatio 1\n\
              spark.eventLog.enabled true\nspark.eventLog.dir {path}/events\n"
         );
         home.write("conf/spark-defaults.conf", defaults);
@@ -48,16 +49,27 @@ impl Spark {
         logs.map(|path| fs::read_to_string(path).expect("an event log is text")).collect()
     }
 
-    /// The process ids of the executors that have begun a task.
-    pub fn executors_with_tasks(&self) -> Vec<u32> {
+    /// The executors that have begun a task.
+    pub fn executors(&self) -> Vec<Executor> {
         let folders = entries(&self.0.join("work")).flat_map(|job| entries(&job));
         let logs = folders.filter_map(|folder| fs::read_to_string(folder.join("stderr")).ok());
-        let pid = |log: String| log.split_once("with process name: ")?.1.split_once('@')?.0.parse().ok();
-        logs.filter(|log| log.contains("Running task")).filter_map(pid).collect()
+        let executor = |log: String| {
+            let pid = log.split_once("with process name: ")?.1.split_once('@')?.0.parse().ok()?;
+            let (_, since_last_task) = log.rsplit_once("Running task")?;
+            Some(Executor { pid, is_busy: !since_last_task.contains("Finished task") })
+        };
+        logs.filter_map(executor).collect()
     }
+}
 
-    pub fn kill_executor(&self, pid: u32) {
-        process::run(self.0.command("sh").args(["-c", &format!("kill -s KILL {pid}")])).succeeds();
+pub struct Executor {
+    pid: u32,
+    pub is_busy: bool,
+}
+
+impl Executor {
+    pub fn kill(&self) {
+        process::run(Command::new("sh").args(["-c", &format!("kill -s KILL {}", self.pid)])).succeeds();
     }
 }
 

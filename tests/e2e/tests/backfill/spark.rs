@@ -28,14 +28,15 @@ fn jar() -> &'static Path {
     &JAR
 }
 
-/// Kills an executor once both have a task and `is_midway` holds.
+/// Kills a busy executor once both have begun a task and `is_midway` holds.
 fn run_losing_an_executor(spark: &Spark, submit: &mut Command, is_midway: impl Fn() -> bool) -> Finished {
     let mut job = spawn(submit);
     let executor = wait_for("both executors to be midway", Duration::from_secs(240), || {
         assert!(!job.has_ended(), "it ended too soon:\n{}", job.stderr());
-        spark.executors_with_tasks().get(1).copied().filter(|_| is_midway())
+        let is_time = spark.executors().len() == 2 && is_midway();
+        spark.executors().into_iter().find(|executor| is_time && executor.is_busy)
     });
-    spark.kill_executor(executor);
+    executor.kill();
     let ended = job.wait();
     assert!(spark.event_log().contains("ExecutorLostFailure"), "{ended}");
     ended
@@ -95,7 +96,7 @@ fn sstables_match_the_binarys_after_a_kill_and_bad_rows_are_not_retried() {
 }
 
 #[test]
-fn a_bigtable_export_runs_its_steps_and_matches_the_binarys_after_a_kill() {
+fn a_bigtable_export_survives_a_kill_and_an_import_restores_its_rows() {
     let (scratch, spark, emulator) = (Scratch::new(), Spark::default(), Emulator::start());
     let [recorded, by_spark, by_binary] =
         [harness::workspace().join("tests/data/bigtable"), scratch.join("spark"), scratch.join("binary")];
@@ -109,22 +110,31 @@ fn a_bigtable_export_runs_its_steps_and_matches_the_binarys_after_a_kill() {
         line(&mut command, words, bucket);
         run(&mut command).succeeds().stdout
     };
+    let variable = format!("spark.executorEnv.BIGTABLE_EMULATOR_HOST={}", emulator.host);
     let instance = "--gcp-project p --bigtable-instance-id i";
     binary(&format!("import {instance} --backup-gcs-dir 2020-05-12-03-15-00"), &recorded);
 
-    let mut submit =
-        spark.submit(jar(), &[TWO_SHARDS, &format!("spark.executorEnv.BIGTABLE_EMULATOR_HOST={}", emulator.host)]);
+    let mut submit = spark.submit(jar(), &[TWO_SHARDS, &variable]);
     line(&mut submit, &format!("bigtable-backup export {instance} --max-rows-per-second 20"), &by_spark);
-    let has_a_part = || !run(scratch.command("find").args(["spark", "-name", "part-*"])).stdout.is_empty();
-    let job = run_losing_an_executor(&spark, &mut submit, has_a_part).succeeds().says("2 of 2 shards succeeded");
+    // One shard has most of the rows, and the rate holds it for seconds after the other has ended.
+    let one_has_ended = || spark.executors().iter().any(|executor| !executor.is_busy);
+    let job = run_losing_an_executor(&spark, &mut submit, one_has_ended).succeeds().says("2 of 2 shards succeeded");
 
+    let folder_of = |printed: &str| printed.trim().rsplit('/').next().unwrap().to_owned();
     let contents = |printed: &str, bucket: &Path| {
-        let folder = printed.trim().rsplit('/').next().unwrap();
-        let verified = binary(&format!("verify --backup-gcs-dir {folder}"), bucket);
-        verified.split_once(" of file://").unwrap().0.to_owned()
+        let verified = binary(&format!("verify --backup-gcs-dir {}", folder_of(printed)), bucket);
+        // The emulator samples keys at random, so the number of part files varies.
+        verified.split_once(" in ").unwrap().0.to_owned()
     };
     let exported = binary(&format!("export {instance}"), &by_binary);
     assert_eq!(contents(&job.stdout, &by_spark), contents(&exported, &by_binary));
+
+    let (other, folder) = ("--gcp-project p --bigtable-instance-id other", folder_of(&job.stdout));
+    let mut submit = spark.submit(jar(), &[TWO_SHARDS, &variable]);
+    line(&mut submit, &format!("bigtable-backup import {other} --backup-gcs-dir {folder}"), &by_spark);
+    run(&mut submit).succeeds().says("2 of 2 shards succeeded");
+    let restored = scratch.join("restored");
+    assert_eq!(contents(&binary(&format!("export {other}"), &restored), &restored), contents(&exported, &by_binary));
 }
 
 #[test]
@@ -133,7 +143,7 @@ fn a_shard_that_keeps_failing_is_retried_and_decides_the_exit_code() {
     let mut submit = spark.submit(jar(), &[TWO_SHARDS, "spark.task.maxFailures=2"]);
     submit.args(["csv-to-sstable", "--schema"]).arg(scratch.write("t.cql", "CREATE TABLE ks.t (id int PRIMARY KEY)"));
     submit.arg("--output").arg(scratch.join("t.cql/not-a-folder")).arg(scratch.write("t.csv", "id\n1\n"));
-    run(&mut submit).exits_with(3).says("shards [0, 1]: error: ").says("0 of 2 shards succeeded");
+    run(&mut submit).exits_with(3).says("shards [1]: error: cannot create").says("0 of 2 shards succeeded");
     assert_eq!(spark.event_log().matches(r#""Reason":"ExceptionFailure""#).count(), 2);
 }
 

@@ -93,8 +93,8 @@ public final class SparkJob {
             throw new Failure("Spark gave up: " + e.getMessage());
         }
         printFailures(outcomes);
-        System.out.println(command.title() + ": " + Collections.frequency(outcomes, null) + " of " + shards
-                + " shards succeeded. " + counts.summary());
+        System.out.println((command.title() + ": " + Collections.frequency(outcomes, null) + " of " + shards
+                + " shards succeeded. " + counts.summary()).trim());
         return outcomes;
     }
 
