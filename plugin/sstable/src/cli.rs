@@ -10,6 +10,7 @@ use engine::user_csv::Encoding;
 use engine::{OutputOptions, Shard};
 use jiff::tz::{Offset, TimeZone};
 
+use crate::backslashes::Backslashes;
 use crate::value::DateFormat;
 
 /// Turns CSV files into SSTables for sstableloader or nodetool import, on Cassandra 3.11 to 5.0
@@ -75,9 +76,10 @@ pub(crate) struct Reading {
     #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
     pub encoding: Option<&'static Encoding>,
 
-    /// Inside quotes, \" is a quote and \\ a backslash, as DSBulk writes them
-    #[arg(long)]
-    pub backslash_escapes: bool,
+    /// Whether a backslash is always itself, or an escape inside quotes as DSBulk writes it
+    /// [default: itself, but a value that looks escaped is refused]
+    #[arg(long, value_name = "FORM")]
+    pub backslashes: Option<Backslashes>,
 
     /// The form of timestamps and dates: a Java pattern such as "dd.MM.yyyy HH:mm", or seconds, millis or iso.
     /// Repeat it with COLUMN= for single columns [default: iso]

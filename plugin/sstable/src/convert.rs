@@ -99,8 +99,7 @@ impl Conversion<'_> {
                     }
                     sorter.push(record);
                 };
-                let fields = row.fields().map_err(|malformed| Refusal::NoKey(malformed.to_string()));
-                match fields.and_then(|fields| encoder.encode(fields, sequence, emit)) {
+                match encoder.encode(row, sequence, emit) {
                     Ok(is_ours) => tally.rows += u64::from(is_ours),
                     // The shards share out the rows without a key, so that each is reported once.
                     Err(Refusal::NoKey(_)) if sequence % u64::from(shard.count()) != u64::from(shard.index()) => {}

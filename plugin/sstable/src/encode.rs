@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use engine::user_csv::Fields;
+use engine::user_csv::{Fields, Row};
 
+use crate::backslashes;
 use crate::format::{Cells, Layout, StoredColumn};
 use crate::job::{Job, Source};
 use crate::quoting::excerpt;
@@ -79,6 +80,8 @@ impl Values {
 struct Input<'a> {
     job: &'a Job,
     fields: Fields<'a>,
+    /// The row as written, if it has a backslash.
+    with_backslash: Option<&'a [u8]>,
     sequence: u64,
 }
 
@@ -100,7 +103,10 @@ impl Input<'_> {
             false => field.trim_ascii().is_empty() || field.trim_ascii() == null,
         };
         let result = match (is_null, default) {
-            (false, _) => reader.read(&column.data_type, field, out),
+            (false, _) => match self.with_backslash.map(|row| backslashes::check(self.job.backslashes, field, row)) {
+                Some(Err(doubt)) => Err(doubt.to_owned()),
+                _ => reader.read(&column.data_type, field, out),
+            },
             (true, Some(default)) => {
                 out.extend_from_slice(default);
                 Ok(())
@@ -120,8 +126,10 @@ impl<'a> Encoder<'a> {
 
     /// Emits all of the row's records or none. Returns false for a row of another shard.
     #[inline]
-    pub fn encode(&mut self, fields: Fields, sequence: u64, mut emit: impl FnMut(&Record)) -> Result<bool, Refusal> {
-        let row = Input { job: self.job, fields, sequence };
+    pub fn encode(&mut self, row: Row, sequence: u64, mut emit: impl FnMut(&Record)) -> Result<bool, Refusal> {
+        let fields = row.fields().map_err(|malformed| Refusal::NoKey(malformed.to_string()))?;
+        let with_backslash = Some(row.raw()).filter(|raw| raw.contains(&b'\\'));
+        let row = Input { job: self.job, fields, with_backslash, sequence };
         self.read_key(&row).map_err(Refusal::NoKey)?;
         let Some(position) = self.ring.position(&self.key) else { return Ok(false) };
         let has_row = self.read_rest(&row).map_err(Refusal::Other)?;

@@ -10,6 +10,7 @@ use engine::user_csv::{self, Header, Wanted};
 use engine::{Shard, did_you_mean};
 use jiff::tz::TimeZone;
 
+use crate::backslashes::Backslashes;
 use crate::cli::{CsvToSstable, Reading, Writing};
 use crate::control::{self, Control};
 use crate::format::Liveness;
@@ -28,6 +29,7 @@ pub struct Job {
     fields: Vec<(String, bool)>,
     pub files: Vec<PathBuf>,
     pub csv: user_csv::Options,
+    pub backslashes: Option<Backslashes>,
     pub null_text: String,
     pub max_errors: u64,
     pub folder: PathBuf,
@@ -84,8 +86,9 @@ impl Job {
                 delimiter: reading.delimiter,
                 header: form.header,
                 encoding: reading.encoding,
-                backslash_escapes: reading.backslash_escapes,
+                backslash_escapes: reading.backslashes == Some(Backslashes::Dsbulk),
             },
+            backslashes: reading.backslashes,
             null_text: reading.null_text.clone().unwrap_or_default(),
             max_errors: reading.max_errors,
             shard: writing.shard.unwrap_or(Shard::WHOLE),

@@ -4,6 +4,7 @@
 //! cli -> job -> input -> encode (schema, value) -> sort -> format -> output
 //! ```
 
+mod backslashes;
 mod cli;
 pub mod control;
 mod convert;

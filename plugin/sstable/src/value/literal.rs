@@ -35,6 +35,10 @@ impl<'a> Parser<'a> {
             (Type::Scalar(scalar), None) if scalar.is_text() => Err(self.expected("text in quotes")),
             (Type::Scalar(scalar), None) => match self.bare(is_key) {
                 "" => Err(self.expected("a value")),
+                // A word such as None, which cqlsh writes for null in a tuple, would pass as Base64.
+                text if *scalar == Scalar::Blob && !matches!(text.as_bytes(), [b'0', b'x' | b'X', ..]) => {
+                    Err(format!("at {}, expected a blob such as 0xcafe, or Base64 in quotes", excerpt(text)))
+                }
                 text => self.scalar(*scalar, text, out),
             },
             // JSON has only strings for keys, so it writes any other key inside one.

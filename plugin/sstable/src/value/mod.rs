@@ -7,6 +7,8 @@ mod pattern;
 #[cfg(test)]
 mod tests;
 
+use std::ops::RangeInclusive;
+
 use cql::Scalar;
 use jiff::tz::TimeZone;
 
@@ -42,6 +44,9 @@ impl ValueReader {
             Scalar::Date if self.dates != DateFormat::Iso => {
                 out.extend_from_slice(&self.dates.date(text)?.to_be_bytes())
             }
+            Scalar::Blob if is_bare_hex(text.trim_ascii()) => {
+                return Err("it looks like hex, but would be read as Base64; put 0x before hex".to_owned());
+            }
             // Cassandra reads a zero-length number as null, and refuses some.
             _ if text.is_empty() && !scalar.is_text() && scalar != Scalar::Blob => {
                 return Err(cql::text::Error(scalar).to_string());
@@ -50,6 +55,13 @@ impl ValueReader {
         }
         Ok(())
     }
+}
+
+/// Such as a checksum. Base64 of this length is next to never so, unless it is the `AAAA` of zeros.
+fn is_bare_hex(text: &str) -> bool {
+    let is_hex =
+        |letters: RangeInclusive<u8>| text.bytes().all(|byte| byte.is_ascii_digit() || letters.contains(&byte));
+    text.len() >= 16 && (is_hex(b'a'..=b'f') || is_hex(b'A'..=b'F')) && text.bytes().any(|byte| byte.is_ascii_digit())
 }
 
 /// The elements of a frozen value that [`ValueReader`] wrote, after any count: each has a length, or is null.

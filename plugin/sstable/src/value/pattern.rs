@@ -58,6 +58,9 @@ impl FromStr for Pattern {
         if !pattern.has('y') || (pattern.has('d') && !pattern.has('M')) || (pattern.has('a') && !pattern.has('h')) {
             return Err("a pattern needs a year (yyyy), a month (MM) beside a day, and hh beside AM/PM".to_owned());
         }
+        if pattern.has('m') && !pattern.has('H') && !pattern.has('h') {
+            return Err("the pattern has a minute but no hour; MM is the month and mm the minute".to_owned());
+        }
         Ok(pattern)
     }
 }

@@ -50,3 +50,16 @@ fn max_errors_keeps_the_bad_rows_as_they_were_and_exits_1() {
     let report: serde_json::Value = serde_json::from_slice(&folder.files(".")["report.json"]).unwrap();
     assert_eq!(["read", "written", "rejected"].map(|count| report["counts"][count].as_u64().unwrap()), [4, 2, 2]);
 }
+
+#[test]
+fn what_only_happens_to_be_base64_is_no_blob() {
+    let convert = |row: &str| {
+        let folder = Folder::with_input(format!("id,b,t\n1,{row}\n"));
+        folder.0.write("t.cql", "CREATE TABLE ks.t (id int PRIMARY KEY, b blob, t tuple<blob>)");
+        folder.convert(&[])
+    };
+    convert("d41d8cd98f00b204e9800998ecf8427e,").exits_with(2).says("put 0x before hex");
+    convert(",(None)").exits_with(2).says("Base64 in quotes");
+    convert("0xd41d8cd98f00b204e9800998ecf8427e,(0xcafe)").succeeds();
+    convert("AAAAAAAAAAAAAAAAAAAAAAAA,('yv4=')").succeeds();
+}

@@ -64,6 +64,7 @@ fn impossible_requests_are_refused_before_any_work() {
         (&["--columns", "note,seen"], "the key column id must be"),
         (&["--columns", "id,nte"], "did you mean note?"),
         (&["--date-pattern", "note=yyyy"], "note holds no dates"),
+        (&["--date-pattern", "yyyy-mm"], "MM is the month"),
         (&["--ttl", "7300d"], "ends after 2038-01-19"),
         (&["--table", "other"], "the schema has ks.t"),
         (&["--time-zone", "Berlin"], "expected a zone"),
@@ -71,4 +72,26 @@ fn impossible_requests_are_refused_before_any_work() {
         folder.convert(flags).exits_with(2).says(cause);
     }
     assert!(folder.files("out").is_empty());
+}
+
+#[test]
+fn a_value_that_cqlsh_or_dsbulk_may_have_escaped_is_refused_until_the_form_is_stated() {
+    let from_cqlsh = [r"C:\\\\new", r"two\\nlines\\t\\xa0", r#"say \"hi\""#, r#""a,\\\\b\\n""#];
+    let from_older_cqlsh_or_dsbulk = [r#""two\nlines""#, r#""a,\\b""#];
+    for field in from_cqlsh.into_iter().chain(from_older_cqlsh_or_dsbulk) {
+        let folder = Folder::with_input(format!("id,note\n1,{field}\n"));
+        folder.convert(&[]).exits_with(2).says("line 2: column note").says("--backslashes plain");
+        folder.convert(&["--backslashes", "plain"]).succeeds();
+    }
+    let (plain, dsbulk) = (["--backslashes", "plain"], ["--backslashes", "dsbulk"]);
+    Folder::with_input("id,note\n1,say \\\"hi\\\"\n").convert(&dsbulk).exits_with(2).says("COPY TO");
+    assert!(data_of("id,note\n1,\"a,\\\\b\\\"\"\n", &dsbulk) == data_of("id,note\n1,\"a,\\b\"\"\"\n", &plain));
+}
+
+#[test]
+fn other_backslashes_need_no_flag() {
+    for field in [r"C:\temp\new", r"\\server\share", r"end\", r#""C:\Users\x""#, r#""{""a"": ""b\n\""""}""#] {
+        let csv = format!("id,note\n1,{field}\n");
+        assert!(data_of(&csv, &[]) == data_of(&csv, &["--backslashes", "plain"]), "{field}");
+    }
 }

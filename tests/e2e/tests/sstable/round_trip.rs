@@ -114,7 +114,13 @@ fn check(cassandra: &Cassandra, cases: &[(Case, Vec<Route>)], flags: &[&str]) {
             let (scratch, table) = (Scratch::new(), table_for(route));
             cql.execute(&case.create_table(&table));
             let schema = case.create_types().concat() + &case.create_table(&table);
-            convert(&scratch, &schema, &case.csv(), &[flags, &["--null-text", NULL_TEXT]].concat()).succeeds();
+            convert(
+                &scratch,
+                &schema,
+                &case.csv(),
+                &[flags, &["--null-text", NULL_TEXT, "--backslashes", "plain"]].concat(),
+            )
+            .succeeds();
             let folder = scratch.join("out").join(&case.keyspace).join(&table);
             if route == Route::Restart {
                 let stored = data_folder(cassandra, &case.keyspace, &table);
