@@ -40,6 +40,13 @@ pub struct Manifest {
 impl Manifest {
     pub const FORMAT: u32 = 1;
 
+    /// The flags that made the export leave data out.
+    fn export_flags(&self) -> impl Iterator<Item = String> {
+        let bound = |flag, key: &[u8]| (!key.is_empty()).then(|| format!("{flag} {}", key.escape_ascii()));
+        let versions = self.max_versions.map(|count| format!("--max-versions {count}"));
+        [bound("--start-row", &self.range.start), bound("--stop-row", &self.range.end), versions].into_iter().flatten()
+    }
+
     pub async fn read(table: &Bucket) -> anyhow::Result<Option<Manifest>> {
         #[derive(Deserialize)]
         struct Version {
@@ -70,6 +77,8 @@ pub struct Table {
     pub problems: Vec<String>,
     /// Part files that the manifest does not know.
     pub strays: Vec<String>,
+    /// What the export was told to leave out.
+    pub omissions: Vec<String>,
 }
 
 impl Backup {
@@ -127,9 +136,10 @@ impl Backup {
             promised: None,
         };
         let mut parts: Vec<Part> = files.iter().filter(|(name, _)| is_part(name)).map(part).collect();
-        let (mut problems, mut strays) = (Vec::new(), Vec::new());
+        let (mut problems, mut strays, mut omissions) = (Vec::new(), Vec::new(), Vec::new());
         match Manifest::read(&folder).await {
             Ok(Some(manifest)) => {
+                omissions.extend(manifest.export_flags().map(|flag| format!("{name} was exported with {flag}")));
                 if manifest.families_crc32c != crc32c::crc32c(&pickle) {
                     problems.push(format!("{} has another checksum than the manifest says", url(&pickle_name)));
                 }
@@ -150,7 +160,7 @@ impl Backup {
             Ok(None) => problems.extend(gap(&parts).map(|gap| format!("{} {gap}", folder.location))),
             Err(error) => problems.push(format!("{error:#}")),
         }
-        Ok(Table { name: name.to_owned(), families, parts, problems, strays })
+        Ok(Table { name: name.to_owned(), families, parts, problems, strays, omissions })
     }
 }
 

@@ -42,6 +42,7 @@ pub async fn verify(Verify { storage, folder, .. }: Verify, context: &Context) -
     for name in backup.tables.keys() {
         match backup.table(name).await {
             Ok(table) => {
+                table.omissions.iter().for_each(|omission| tracing::warn!("{omission}"));
                 problems.extend(table.problems.into_iter().chain(table.strays));
                 parts.extend(table.parts);
             }

@@ -12,7 +12,7 @@ use engine::units::{HumanBytes, HumanCount};
 use engine::{Context, Failure};
 use serde::{Deserialize, Serialize};
 
-use crate::backup::{MANIFEST, MARKER, Manifest, is_part};
+use crate::backup::{MANIFEST, MARKER, Manifest, families_file, is_part};
 use crate::bucket::Bucket;
 use crate::cli::{self, Step};
 use crate::format::families;
@@ -175,13 +175,16 @@ impl Export {
                 folder.remove(stray).await?;
             }
             folder.remove_broken_uploads()?;
+            // Written once more, because the marker vouches for it too, and the export may have begun long ago.
+            let pickle = families::encode(&table.families);
+            folder.put(&families_file(name), pickle.clone()).await?;
             let manifest = Manifest {
                 format: Manifest::FORMAT,
                 instance: self.options.job.instance.name(),
                 tables: self.plan.tables.keys().cloned().collect(),
                 max_versions: self.options.max_versions.0,
                 range: self.options.job.range()?,
-                families_crc32c: crc32c::crc32c(&families::encode(&table.families)),
+                families_crc32c: crc32c::crc32c(&pickle),
                 parts,
             };
             folder.put(MANIFEST, serde_json::to_vec_pretty(&manifest)?).await?;

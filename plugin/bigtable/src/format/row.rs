@@ -1,6 +1,8 @@
 //! A row as HBase's `Result` message, which is the value of each record.
 
-use anyhow::{bail, ensure};
+use std::collections::BTreeMap;
+
+use anyhow::ensure;
 use bytes::Bytes;
 use prost::Message;
 use prost::encoding::{self, DecodeContext};
@@ -16,6 +18,7 @@ const DELETE: i32 = 8;
 const DELETE_FAMILY_VERSION: i32 = 10;
 const DELETE_COLUMN: i32 = 12;
 const DELETE_FAMILY: i32 = 14;
+const MARKERS: [i32; 4] = [DELETE, DELETE_FAMILY_VERSION, DELETE_COLUMN, DELETE_FAMILY];
 
 /// Every field is `required`, so that empty ones are written too, as HBase writes them.
 #[derive(Clone, PartialEq, Message)]
@@ -41,14 +44,10 @@ impl Cell {
         self.row.len() + self.family.len() + self.qualifier.len() + self.value.len()
     }
 
-    fn hides(&self, put: &Cell) -> bool {
-        self.family == put.family
-            && match self.kind {
-                DELETE => self.qualifier == put.qualifier && self.millis == put.millis,
-                DELETE_COLUMN => self.qualifier == put.qualifier && self.millis >= put.millis,
-                DELETE_FAMILY_VERSION => self.millis == put.millis,
-                _ => self.millis >= put.millis,
-            }
+    /// What a marker of this kind must share with a cell to hide it: the family, and maybe the qualifier and the time.
+    fn scope(&self, kind: i32) -> (&[u8], Option<&[u8]>, Option<i64>) {
+        let qualifier = matches!(kind, DELETE | DELETE_COLUMN).then_some(&self.qualifier[..]);
+        (&self.family, qualifier, matches!(kind, DELETE | DELETE_FAMILY_VERSION).then_some(self.millis))
     }
 }
 
@@ -67,7 +66,13 @@ impl Row {
     /// The cells that the row's own delete markers do not hide.
     pub fn into_visible_cells(mut self) -> Vec<Cell> {
         let markers: Vec<Cell> = self.cells.extract_if(.., |cell| cell.kind != PUT).collect();
-        self.cells.retain(|put| !markers.iter().any(|marker| marker.hides(put)));
+        let mut newest = BTreeMap::new();
+        for marker in &markers {
+            let millis = newest.entry(marker.scope(marker.kind)).or_insert(marker.millis);
+            *millis = marker.millis.max(*millis);
+        }
+        let is_hidden = |put: &Cell| MARKERS.iter().any(|&kind| newest.get(&put.scope(kind)) >= Some(&put.millis));
+        self.cells.retain(|put| newest.is_empty() || !is_hidden(put));
         self.cells
     }
 
@@ -91,12 +96,41 @@ impl Row {
             let mut cell = Cell::default();
             encoding::message::merge(wire_type, &mut cell, &mut value, DecodeContext::default())?;
             ensure!(cell.row == key, "a row holds a cell of another row");
-            match cell.kind {
-                PUT | DELETE | DELETE_FAMILY_VERSION | DELETE_COLUMN | DELETE_FAMILY => cells.push(cell),
-                kind => bail!("a cell has the unknown type {kind}"),
-            }
+            ensure!(cell.kind == PUT || MARKERS.contains(&cell.kind), "a cell has the unknown type {}", cell.kind);
+            cells.push(cell);
             ensure!(cells.len() <= MOST_CELLS, "a row has more than {MOST_CELLS} cells");
         }
         Ok(Row { key, cells })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cell(kind: i32, family: &'static str, qualifier: &'static str, millis: i64) -> Cell {
+        Cell { kind, family: family.into(), qualifier: qualifier.into(), millis, ..Cell::default() }
+    }
+
+    #[test]
+    fn each_kind_of_marker_hides_its_own_cells() {
+        let puts = [("f", "a", 3), ("f", "a", 2), ("f", "a", 1), ("f", "b", 2), ("g", "a", 2)];
+        let puts = puts.map(|(family, qualifier, millis)| cell(PUT, family, qualifier, millis));
+        for (kind, left) in [
+            (DELETE, &[0, 2, 3, 4][..]),
+            (DELETE_COLUMN, &[0, 3, 4]),
+            (DELETE_FAMILY_VERSION, &[0, 2, 4]),
+            (DELETE_FAMILY, &[0, 4]),
+        ] {
+            let cells = [&[cell(kind, "f", "a", 2), cell(kind, "f", "a", 0)][..], &puts].concat();
+            let left: Vec<_> = left.iter().map(|&index| puts[index].clone()).collect();
+            assert_eq!(Row { cells, ..Row::default() }.into_visible_cells(), left, "{kind}");
+        }
+    }
+
+    #[test]
+    fn a_row_may_have_very_many_markers() {
+        let cells = (0..200_000).map(|millis| cell(if millis % 2 == 0 { PUT } else { DELETE }, "f", "a", millis));
+        assert_eq!(Row { cells: cells.collect(), ..Row::default() }.into_visible_cells().len(), 100_000);
     }
 }

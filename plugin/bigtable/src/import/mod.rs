@@ -13,11 +13,12 @@ use tokio::task::JoinSet;
 use crate::backup::{Backup, Table};
 use crate::bucket::Bucket;
 use crate::cli::{self, Step};
+use crate::format::row::Row;
 use crate::inspect::conclude;
 use crate::keys::KeyRange;
 use crate::ledger::{Done, Ledger};
 use crate::part::{Part, PartReader};
-use crate::service::{Batch, Service};
+use crate::service::{Batch, Scan, Service};
 use crate::work::{Flow, in_parallel, joined, share_of};
 use target::Target;
 
@@ -93,6 +94,7 @@ async fn sources(options: &cli::Import, backup: &Backup) -> anyhow::Result<(Vec<
         match backup.table(table).await {
             Ok(mut source) => {
                 source.strays.iter().for_each(|stray| tracing::warn!("{stray}, and is left out"));
+                source.omissions.iter().for_each(|omission| tracing::warn!("{omission}"));
                 problems.append(&mut source.problems);
                 sources.push((name.to_owned(), source));
             }
@@ -121,7 +123,10 @@ impl Import {
     async fn copy_part(self: &Arc<Self>, target: &Target, part: &Part) -> anyhow::Result<Option<String>> {
         let receipt = format!("{}/{}", target.receipts(), part.name);
         if self.ledger.get::<Done>(&receipt).await?.is_some() {
-            return Ok(None);
+            if self.has_first_row(target, part).await? {
+                return Ok(None);
+            }
+            tracing::warn!("{} lacks a row that {} has put there, so it is copied again", target.name, part.name);
         }
         let (mut reader, mut batch, mut writes) = (PartReader::new(part), Batch::default(), JoinSet::new());
         let damage = loop {
@@ -152,6 +157,20 @@ impl Import {
             self.ledger.put(&receipt, &Done).await?;
         }
         Ok(damage)
+    }
+
+    /// A receipt outlives its table: since it was written, the table may have been emptied, or made anew.
+    async fn has_first_row(&self, target: &Target, part: &Part) -> anyhow::Result<bool> {
+        let mut reader = PartReader::new(part);
+        while let Some(rows) = reader.next_rows().await? {
+            let mut cells =
+                rows.into_iter().filter(|row| self.range.contains(&row.key)).flat_map(Row::into_visible_cells);
+            if let Some(cell) = cells.next() {
+                let only_row = KeyRange { start: cell.row.to_vec(), end: [&cell.row[..], &[0]].concat() };
+                return Ok(Scan::new(&self.service, &target.name, &only_row, Some(1)).next_rows().await?.is_some());
+            }
+        }
+        Ok(true)
     }
 
     async fn send(

@@ -52,3 +52,12 @@ fn the_manifest_shows_what_the_format_cannot() {
     fs::write(lab.file(&backup).join("events.v1-eu/manifest.json"), r#"{"format": 2}"#).unwrap();
     lab.verify(&backup).exits_with(1).says("it has format 2");
 }
+
+#[test]
+fn a_backup_of_some_rows_or_versions_says_so() {
+    let lab = Lab::restored();
+    let backup = lab.export("--tables users --start-row u --max-versions 1");
+    for run in [lab.verify(&backup), lab.import(&backup, "--rename users=some")] {
+        run.succeeds().says("users was exported with --start-row u").says("with --max-versions 1");
+    }
+}

@@ -33,6 +33,19 @@ fn a_killed_import_finishes_its_table() {
 }
 
 #[test]
+fn parts_are_copied_again_into_a_table_that_has_lost_them() {
+    let lab = lab();
+    let last = lab.file("made/t/part-00019-of-00020");
+    let whole = std::fs::read(&last).unwrap();
+    std::fs::write(&last, "SEQ").unwrap();
+    lab.import("made", "").exits_with(1);
+    lab.empty("t");
+    std::fs::write(&last, whole).unwrap();
+    lab.import("made", "").succeeds();
+    assert_eq!(lab.cells("t").len(), ROWS);
+}
+
+#[test]
 fn a_stopped_or_killed_export_goes_on_in_its_folder() {
     for (signal, code) in [("TERM", 4), ("KILL", 137)] {
         let lab = lab();
@@ -44,6 +57,7 @@ fn a_stopped_or_killed_export_goes_on_in_its_folder() {
         let backup = begun().unwrap();
         lab.run("list").says("unfinished");
         let broken_upload = lab.scratch.write(format!("bucket/{backup}/t/part-00007-of-00008#9"), "SEQ");
+        std::fs::remove_file(lab.file(&backup).join("t/t.families")).unwrap();
         assert_eq!(lab.export(""), backup);
         assert!(!broken_upload.exists());
         lab.import(&backup, "--rename t=u").succeeds();

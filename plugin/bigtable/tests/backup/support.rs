@@ -5,7 +5,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use bigtable_admin::google::bigtable::admin::v2::bigtable_table_admin_client::BigtableTableAdminClient;
-use bigtable_admin::google::bigtable::admin::v2::{GcRule, GetTableRequest, gc_rule::Rule};
+use bigtable_admin::google::bigtable::admin::v2::{
+    DropRowRangeRequest, GcRule, GetTableRequest, drop_row_range_request, gc_rule::Rule,
+};
 use bigtable_backup::format::families;
 use bigtable_backup::format::row::{Cell, PUT, Row};
 use bigtable_data::google::bigtable::v2::ReadRowsRequest;
@@ -161,6 +163,13 @@ impl Lab {
             }
             sorted(cells)
         })
+    }
+
+    pub fn empty(&self, table: &str) {
+        self.ask(table, async |channel, name| {
+            let target = Some(drop_row_range_request::Target::DeleteAllDataFromTable(true));
+            BigtableTableAdminClient::new(channel).drop_row_range(DropRowRangeRequest { name, target }).await.unwrap();
+        });
     }
 
     /// `None` if there is no such table.
