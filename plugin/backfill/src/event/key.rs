@@ -21,7 +21,12 @@ const NANOSECONDS_A_DAY: i64 = 86_400_000_000_000;
 const UUID_TEXT_LENGTH: i64 = 36;
 
 pub fn write(table: &Table, key: Key<'_>, out: &mut Vec<u8>) -> Result<(), Unsendable> {
-    for (index, (column, cell)) in table.columns.iter().zip(key.cells()).enumerate() {
+    write_cells(table, 0, key, out)
+}
+
+/// Writes a run of a key's cells, the first of which is of the column with index `first`.
+pub fn write_cells(table: &Table, first: usize, cells: Key<'_>, out: &mut Vec<u8>) -> Result<(), Unsendable> {
+    for (index, (column, cell)) in (first..).zip(table.columns[first..].iter().zip(cells.cells())) {
         let clustering = index >= table.partition_columns;
         if clustering {
             write_long(cell.is_some().into(), out);

@@ -49,37 +49,41 @@ impl<'a> Event<'a> {
 /// Turns the keys of one page into events.
 pub struct Encoder<'a> {
     table: &'a Table,
-    /// Rows of one partition follow each other, and share its token.
+    /// Rows of one partition follow each other, and share the top of its token and the start of their Avro key.
     partition: Option<(Key<'a>, i16)>,
-    scratch: Vec<u8>,
+    partition_avro: Vec<u8>,
 }
 
 impl<'a> Encoder<'a> {
     pub fn new(table: &'a Table) -> Encoder<'a> {
-        Encoder { table, partition: None, scratch: Vec::new() }
+        Encoder { table, partition: None, partition_avro: Vec::new() }
     }
 
     /// Appends the key's event to `out` and returns it, or leaves `out` as it was.
     pub fn append<'o>(&mut self, key: Key<'a>, out: &'o mut Vec<u8>) -> Result<Event<'o>, Unsendable> {
-        let start = out.len();
+        let (partition, token_top) = match self.partition {
+            Some((partition, top)) if key.0.starts_with(partition.0) => (partition, top),
+            _ => self.enter_partition(key)?,
+        };
+        let (start, clustering) = (out.len(), Key(&key.0[partition.0.len()..]));
         out.extend_from_slice(&[0; HEADER]);
-        key::write(self.table, key, out).inspect_err(|_| out.truncate(start))?;
+        out.extend_from_slice(&self.partition_avro);
+        key::write_cells(self.table, self.table.partition_columns, clustering, out)
+            .inspect_err(|_| out.truncate(start))?;
         let (header, avro) = out[start..].split_at_mut(HEADER);
         header[..4].copy_from_slice(&route::hash(avro).to_le_bytes());
-        header[4..6].copy_from_slice(&self.token_top(key).to_le_bytes());
+        header[4..6].copy_from_slice(&token_top.to_le_bytes());
         header[6..].copy_from_slice(&(avro.len() as u32).to_le_bytes());
         Ok(Event(&out[start..]))
     }
 
-    fn token_top(&mut self, key: Key<'a>) -> i16 {
-        match self.partition {
-            Some((partition, top)) if key.0.starts_with(partition.0) => top,
-            _ => {
-                let top = (self.table.token(key, &mut self.scratch).unwrap_or(0) >> 48) as i16;
-                self.partition = Some((key.prefix(self.table.partition_columns), top));
-                top
-            }
-        }
+    fn enter_partition(&mut self, key: Key<'a>) -> Result<(Key<'a>, i16), Unsendable> {
+        let partition = key.prefix(self.table.partition_columns);
+        let token_top = (self.table.token(key, &mut self.partition_avro).unwrap_or(0) >> 48) as i16;
+        self.partition = None;
+        self.partition_avro.clear();
+        key::write(self.table, partition, &mut self.partition_avro)?;
+        Ok(*self.partition.insert((partition, token_top)))
     }
 }
 

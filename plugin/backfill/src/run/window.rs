@@ -112,9 +112,42 @@ impl Flush {
     pub fn events(&self, slots: Option<Slots>) -> Vec<Event<'_>> {
         let all = || self.blocks.iter().flat_map(|block| Event::all(block));
         let Some(slots) = slots else { return all().collect() };
-        let mut ranked: Vec<(u16, Event<'_>)> = Vec::with_capacity(self.keys as usize);
-        ranked.extend(all().map(|event| (slots.of(event).reverse_bits(), event)));
-        ranked.sort_unstable_by_key(|(rank, _)| *rank);
-        ranked.into_iter().map(|(_, event)| event).collect()
+        // A counting sort by what tells a bin's slots apart. It is stable, so the bins, which came in turn, stay apart.
+        let rank = |event| usize::from(((usize::from(slots.of(event)) / BINS) as u8).reverse_bits());
+        let mut places = [0; BINS];
+        all().for_each(|event| places[rank(event)] += 1);
+        places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
+        let mut sorted = Vec::from_iter(all().take(1).flat_map(|first| std::iter::repeat_n(first, self.keys as usize)));
+        for event in all() {
+            let place = &mut places[rank(event)];
+            sorted[*place] = event;
+            *place += 1;
+        }
+        sorted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::Encoder;
+    use crate::event::tests::one_key;
+    use crate::table::Table;
+
+    #[test]
+    fn a_round_gives_each_key_once_and_each_slot_in_one_piece() {
+        let (table, slots, mut events) = (Table::sample(&[cql::Scalar::Int], 1), Slots::default(), Vec::new());
+        for id in 0..100_000i32 {
+            Encoder::new(&table).append(one_key([Some(&id.to_be_bytes()[..])]).get(0), &mut events).unwrap();
+        }
+        let (mut window, mut keys, mut pieces) = (Window::new(slots), std::collections::BTreeSet::new(), Vec::new());
+        window.add(&events);
+        while window.due(Duration::ZERO).is_some() {
+            let flush = window.flush();
+            let events = flush.events(Some(slots));
+            assert!(events.iter().all(|event| keys.insert(event.key().to_vec())));
+            pieces.extend(events.chunk_by(|a, b| slots.of(*a) == slots.of(*b)).map(|piece| slots.of(piece[0])));
+        }
+        assert_eq!((keys.len(), pieces.len()), (100_000, std::collections::BTreeSet::from_iter(&pieces).len()));
     }
 }

@@ -2,11 +2,13 @@
 //!
 //! It is not RFC 4180: quotes are escaped with a backslash, and `""` is the empty value while a bare empty field is null.
 
+use std::ops::Range;
+
 use anyhow::ensure;
 use cql::Scalar;
 use serde::{Deserialize, Serialize};
 
-use crate::table::{Key, Keys, Table};
+use crate::table::{Key, KeyColumn, Keys, Table};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dialect {
@@ -101,8 +103,23 @@ impl Dialect {
     pub fn lines(&self, table: &Table, keys: &Keys) -> Lines {
         let mut line = LineWriter::new(self);
         line.lines = Lines { text: Vec::with_capacity(keys.byte_len() * 2), ends: Vec::with_capacity(keys.len()) };
+        let (partition_columns, clustering_columns) = table.columns.split_at(table.partition_columns);
+        // Rows of one partition follow each other, and share the start of their line.
+        let mut last: Option<(Key<'_>, Range<usize>)> = None;
         for key in keys.iter() {
-            line.key(table, key);
+            let partition = match &last {
+                Some((partition, text)) if key.0.starts_with(partition.0) => {
+                    line.lines.text.extend_from_within(text.clone());
+                    line.at_line_start = false;
+                    *partition
+                }
+                _ => {
+                    let (partition, start) = (key.prefix(partition_columns.len()), line.lines.text.len());
+                    line.cells(partition_columns, partition);
+                    last.insert((partition, start..line.lines.text.len())).0
+                }
+            };
+            line.cells(clustering_columns, Key(&key.0[partition.0.len()..]));
             line.end();
         }
         line.lines
@@ -154,8 +171,8 @@ impl<'a> LineWriter<'a> {
         LineWriter { dialect, special, is_default, lines: Lines::default(), at_line_start: true, unquoted: Vec::new() }
     }
 
-    fn key(&mut self, table: &Table, key: Key<'_>) {
-        table.columns.iter().zip(key.cells()).for_each(|(column, cell)| self.field(column.kind, cell));
+    fn cells(&mut self, columns: &[KeyColumn], cells: Key<'_>) {
+        columns.iter().zip(cells.cells()).for_each(|(column, cell)| self.field(column.kind, cell));
     }
 
     fn end(&mut self) {
