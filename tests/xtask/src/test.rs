@@ -73,6 +73,10 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
 fn tests(selection: &[&str], options: &Options) -> Command {
     let mut tests = cargo();
     tests.args(["test", "--workspace", "--no-fail-fast"]).args(selection).arg("--").args(&options.arguments);
+    // The end-to-end tests mostly wait, so more of them run at once than there are cores.
+    if std::env::var_os("RUST_TEST_THREADS").is_none() {
+        tests.env("RUST_TEST_THREADS", "4");
+    }
     tests.env(PREBUILT, target_dir().join("debug"));
     tests
 }

@@ -84,7 +84,11 @@ pub(super) fn find(
             }
             Ok((row.as_header(layout).in_order(wanted), row.next))
         }
-        (_, Some(row), _) => Ok((row.by_name(layout, wanted)?, row.next)),
+        (_, Some(row), _) => {
+            let mut layout = row.by_name(layout, wanted)?;
+            row.check_neighbours(&candidates, &mut layout)?;
+            Ok((layout, row.next))
+        }
         (_, None, _) if at_end => Err("the file is empty, without even a header".to_owned()),
         (_, None, _) => Err("the first MiB holds no header".to_owned()),
     }
@@ -122,6 +126,27 @@ impl Candidate {
         let spaced = after_first.peek().is_some() && after_first.all(|cell| cell.starts_with(' '));
         let dialect = Dialect { spaced, ..self.dialect };
         Layout { header: self.raw.clone(), title_rows: self.rows_before, width: self.cells.len(), dialect, ..layout }
+    }
+
+    /// Finds data among the first rows that this header would leave out.
+    fn check_neighbours(&self, candidates: &[Candidate], layout: &mut Layout) -> Result<(), String> {
+        let filled = |row: &Candidate| row.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
+        let rows = || candidates.iter().filter(|row| row.dialect.delimiter == self.dialect.delimiter);
+        let looks_like_data =
+            |row: &&Candidate| row.rows_before < self.rows_before && filled(row) >= filled(self).max(2);
+        if let Some(row) = rows().find(looks_like_data) {
+            let (above, header) = (row.next.line - 1, self.next.line - 1);
+            return Err(format!(
+                "line {above} looks like data, but is above the header on line {header}; move or remove it"
+            ));
+        }
+        for (position, _) in self.cells.iter().enumerate().filter(|(_, cell)| cell.trim().is_empty()) {
+            let has_value = |row: &Candidate| row.cells.get(position).is_some_and(|cell| !cell.trim().is_empty());
+            if rows().any(|row| row.rows_before > self.rows_before && has_value(row)) {
+                layout.unknown_columns.push(format!("column {}, which has no name", position + 1));
+            }
+        }
+        Ok(())
     }
 
     fn by_name(&self, layout: Layout, wanted: &[Wanted]) -> Result<Layout, String> {
@@ -177,4 +202,21 @@ impl<'a> Names<'a> {
 
 fn loosely(name: &str) -> String {
     name.trim().trim_matches('"').to_lowercase().replace([' ', '-'], "_")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn layout_of(text: &str) -> Result<Layout, String> {
+        let wanted = ["id", "note"].map(|name| Wanted { name, required: true });
+        find("test", text.as_bytes(), true, &wanted, &Options::default()).map(|(layout, _)| layout)
+    }
+
+    #[test]
+    fn data_that_the_header_leaves_out_is_never_dropped_in_silence() {
+        assert!(layout_of("1,a\nid,note\n3,c\n").unwrap_err().starts_with("line 1 looks like data"));
+        assert_eq!(layout_of("Orders,\nid,note\n3,c\n").unwrap().title_rows, 1);
+        assert_eq!(layout_of("id,note,,\n1,a,b,\n").unwrap().unknown_columns, ["column 3, which has no name"]);
+    }
 }
