@@ -10,6 +10,17 @@ use crate::package::Bridge;
 use crate::prerequisites::{self, CLIPPY, JDK, MAVEN, MICROMAMBA, Need, PIP, RUSTFMT};
 use crate::{execute, flags, step};
 
+/// Tests that pick their own servers' versions, or are about a host and not about the servers.
+const SAME_ON_EVERY_VERSION: [&str; 7] = [
+    "spark::",
+    "kubernetes::",
+    "extension::",
+    "packages::",
+    "drop_in::",
+    "the_classic_dispatcher",
+    "between_two_brokers",
+];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Then run the integration tests on every other version of Cassandra and Pulsar
@@ -55,7 +66,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     for (cassandra, pulsar) in pairs {
         let servers = format!("Cassandra {cassandra} with Pulsar {pulsar}");
         step(&servers);
-        let mut tests = tests(&["--test", "*"], options);
+        let mut tests = tests(&["--test", "backfill", "--test", "sstable"], options);
+        tests.args(SAME_ON_EVERY_VERSION.iter().flat_map(|name| ["--skip", name]));
         if execute(tests.env(cassandra::VERSION_VARIABLE, cassandra).env(pulsar::VERSION_VARIABLE, pulsar)).is_err() {
             failed.push(servers);
         }

@@ -24,8 +24,8 @@ const CHECKPOINT_PERIOD: Duration = Duration::from_millis(500);
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 /// Only slot batches gain from a larger window.
 const SMALL_WINDOW: usize = 24 << 20;
-/// Up to this rate limit one key an entry keeps up, and keys are not held back.
-const UNBATCHED_ROWS_A_SECOND: f64 = 100_000.0;
+/// Under a rate limit, sending never makes up for a wait. So keys are held for at most this share of the run so far.
+const LIMITED_HOLD_SHARE: f64 = 0.02;
 
 pub struct Outcome {
     pub state: State,
@@ -51,7 +51,7 @@ pub async fn run(job: &Job, plan: &Plan, journal: Journal<State>, mut state: Sta
         query: plan.query.clone(),
         options: options.clone(),
     };
-    let sending = topic.as_ref().map(|topic| (gathering(topic, options), earlier.entries.clone()));
+    let sending = topic.as_ref().map(|topic| (gathering(topic, options, Duration::ZERO), earlier.entries.clone()));
     let intake = Intake::new(job, plan, journal, state, sending)?;
     let intake = Arc::new(intake);
     checkpoint(&intake).await?;
@@ -147,25 +147,25 @@ async fn keep_checkpointing(intake: &Arc<Intake>) -> anyhow::Error {
     }
 }
 
-fn gathering(topic: &Topic, options: &Options) -> Gathering {
+fn gathering(topic: &Topic, options: &Options, running_for: Duration) -> Gathering {
     let (survey, most_bytes) = (topic.survey(), options.memory.min(SMALL_WINDOW));
-    let is_slow = options.rows_a_second() > 0.0 && options.rows_a_second() <= UNBATCHED_ROWS_A_SECOND;
     match survey.decision.batching {
         Batching::Off => Gathering { slots: None, hold: Duration::ZERO, most_bytes },
         Batching::Full => Gathering { slots: None, hold: Duration::from_millis(20), most_bytes },
-        Batching::BySlot(slots) if is_slow => Gathering { slots: Some(slots), hold: Duration::ZERO, most_bytes },
         // Each partition has its own batches, so more partitions need more keys for the same gain.
         Batching::BySlot(slots) => {
             let hold = Duration::from_secs(if survey.partitions > 1 { 15 } else { 5 });
+            let hold =
+                if options.rows_a_second() > 0.0 { hold.min(running_for.mul_f64(LIMITED_HOLD_SHARE)) } else { hold };
             Gathering { slots: Some(slots), hold, most_bytes: options.memory }
         }
     }
 }
 
 async fn send(intake: &Intake, publisher: &mut Publisher, topic: &Topic, options: &Options) -> anyhow::Result<()> {
-    let mut spent = None;
+    let (mut spent, started) = (None, std::time::Instant::now());
     loop {
-        let gathering = gathering(topic, options);
+        let gathering = gathering(topic, options, started.elapsed());
         let Some((flush, unacknowledged)) = publisher.unless_failed(intake.next_flush(gathering, spent)).await? else {
             publisher.drain().await?;
             // The last events, too, must have gone to a topic that keeps them.

@@ -15,6 +15,8 @@ const MOST_KEYS: usize = 1000;
 const MOST_BYTES: usize = 128 << 10;
 /// Smaller batches save too few bytes to pay for compressing.
 const LEAST_KEYS_TO_COMPRESS: usize = 4;
+/// After a batch that hardly shrank, as with long random keys, this many are sent as they are.
+const BATCHES_NOT_TO_COMPRESS: u32 = 100;
 /// More than an entry takes beside its key's text: on the wire, and in the broker's storage.
 const ENTRY_OVERHEAD: usize = 200;
 
@@ -56,6 +58,7 @@ pub struct EntryWriter {
     pub publish_time: u64,
     batch: Vec<u8>,
     compressed: Vec<u8>,
+    not_to_compress: u32,
     table: lz4_flex::block::CompressTable,
 }
 
@@ -82,6 +85,7 @@ impl EntryWriter {
             publish_time: 0,
             batch: Vec::new(),
             compressed: Vec::new(),
+            not_to_compress: 0,
             table: lz4_flex::block::CompressTable::small(),
         }
     }
@@ -126,10 +130,13 @@ impl EntryWriter {
             uint64::encode(field::MESSAGES_IN_BATCH, &(entry.keys as u64), out);
         }
         uint64::encode(field::UNCOMPRESSED_SIZE, &(body.len() as u64), out);
-        if entry.keys >= LEAST_KEYS_TO_COMPRESS {
+        self.not_to_compress = self.not_to_compress.saturating_sub(1);
+        if entry.keys >= LEAST_KEYS_TO_COMPRESS && self.not_to_compress == 0 {
             self.compressed.resize(lz4_flex::block::get_maximum_output_size(MOST_BYTES), 0);
             let length = lz4_flex::block::compress_into_with_table(body, &mut self.compressed, &mut self.table)?;
-            if length < body.len() {
+            if length > body.len() / 8 * 7 {
+                self.not_to_compress = BATCHES_NOT_TO_COMPRESS;
+            } else {
                 body = &self.compressed[..length];
                 uint64::encode(field::COMPRESSION, &(CompressionType::Lz4 as u64), out);
             }

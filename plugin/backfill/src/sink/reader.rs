@@ -95,25 +95,8 @@ pub enum Beginning {
     Trimmed,
 }
 
-/// Gives each entry of a partition to `take`, in order, through the one that was last when reading began.
-pub async fn read_partition(
-    client: &Client,
-    part: &TopicName,
-    max_stall: Duration,
-    take: impl FnMut(MessageMetadata, Bytes) -> anyhow::Result<()>,
-) -> anyhow::Result<Beginning> {
-    let mut reader =
-        Reader { take, beginning: Beginning::Empty, last_read: None, end: None, patience: Patience::new(max_stall) };
-    loop {
-        match reader.read(client, part).await {
-            Ok(()) => return Ok(reader.beginning),
-            Err(error) if Refusal::is_final(&error) => return Err(error.context(format!("cannot read {part}"))),
-            Err(error) => reader.patience.back_off(format!("Pulsar to deliver {part}: {error:#}")).await?,
-        }
-    }
-}
-
-struct Reader<F> {
+/// Gives each entry of a partition to `take`, in order.
+pub struct Reader<F> {
     take: F,
     beginning: Beginning,
     last_read: Option<MessageIdData>,
@@ -122,6 +105,22 @@ struct Reader<F> {
 }
 
 impl<F: FnMut(MessageMetadata, Bytes) -> anyhow::Result<()>> Reader<F> {
+    pub fn new(max_stall: Duration, take: F) -> Self {
+        Reader { take, beginning: Beginning::Empty, last_read: None, end: None, patience: Patience::new(max_stall) }
+    }
+
+    /// Reads on through the entry that is the last one now.
+    pub async fn catch_up(&mut self, client: &Client, part: &TopicName) -> anyhow::Result<Beginning> {
+        self.end = None;
+        loop {
+            match self.read(client, part).await {
+                Ok(()) => return Ok(self.beginning),
+                Err(error) if Refusal::is_final(&error) => return Err(error.context(format!("cannot read {part}"))),
+                Err(error) => self.patience.back_off(format!("Pulsar to deliver {part}: {error:#}")).await?,
+            }
+        }
+    }
+
     async fn read(&mut self, client: &Client, part: &TopicName) -> anyhow::Result<()> {
         let mut connection = client.connect_to_owner(part).await?;
         let subscribe = CommandSubscribe {
@@ -145,7 +144,7 @@ impl<F: FnMut(MessageMetadata, Bytes) -> anyhow::Result<()>> Reader<F> {
         let last =
             connection.ask(Type::GetLastMessageId, ask_last, |answer| answer.get_last_message_id_response).await?;
         let end = *self.end.get_or_insert(order(&last.last_message_id));
-        if end.1 < 0 {
+        if end.1 < 0 || self.last_read.as_ref().is_some_and(|id| order(id) >= end) {
             return Ok(());
         }
 

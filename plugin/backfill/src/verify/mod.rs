@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context as _, bail};
 use difference::{Counts, Sighting};
 use engine::units::HumanCount;
-use engine::{Context, Failure, Meter, Shard, files};
+use engine::{CancellationToken, Context, Failure, Meter, Shard, files};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use spill::Spill;
@@ -21,7 +21,7 @@ use crate::event::key as avro;
 use crate::job::Job;
 use crate::options::Options;
 use crate::sink::options::BatchingMode;
-use crate::sink::reader::{Beginning, messages_of, read_partition};
+use crate::sink::reader::{Beginning, Reader, messages_of};
 use crate::sink::{Client, Survey, TopicName};
 use crate::source::{Lookup, Page, PageSink, RangeQuery, Scan, Span, SpanId};
 use crate::spool::user_keys;
@@ -88,10 +88,14 @@ async fn verify_table(
     let folder = job.options.folder(&table.keyspace, &table.name);
     files::create_folder(&folder.state())?;
 
-    // The table is read first, so that a row written meanwhile has had time to reach the topic.
     let new_spill = || Spill::new(&folder.state(), job.options.memory / 4);
-    let (rows, unsendable) = read_table(job, &table, new_spill()).await?;
-    let (sightings, beginnings) = read_topic(job, client, &survey, &table, new_spill()).await?;
+    let is_scanned = CancellationToken::new();
+    let scan = async {
+        let _done = is_scanned.drop_guard_ref();
+        read_table(job, &table, new_spill()).await
+    };
+    let read = read_topic(job, client, &survey, &table, new_spill(), &is_scanned);
+    let ((rows, unsendable), (sightings, beginnings)) = tokio::try_join!(scan, read)?;
 
     let path = std::path::absolute(options.missing_keys.clone().unwrap_or(folder.state().join("missing-keys.csv")))?;
     let unwritable = || format!("cannot write {}", path.display());
@@ -210,6 +214,7 @@ async fn read_topic(
     survey: &Survey,
     table: &Table,
     spill: Spill,
+    is_scanned: &CancellationToken,
 ) -> anyhow::Result<(Spill, Vec<Beginning>)> {
     let (spill, meter) = (Mutex::new(spill), job.context.progress.meter("checked", "messages"));
     let read = async |(partition, part): (u32, TopicName)| {
@@ -229,7 +234,13 @@ async fn read_topic(
             meter.add(count);
             result
         };
-        read_partition(client, &part, job.options.max_stall, take).await
+        let (mut reader, is_early) = (Reader::new(job.options.max_stall, take), !is_scanned.is_cancelled());
+        if is_early {
+            reader.catch_up(client, &part).await?;
+        }
+        // A row that was written during the scan must have its chance to reach the topic.
+        is_scanned.cancelled().await;
+        reader.catch_up(client, &part).await
     };
     let beginnings =
         stream::iter((0..).zip(survey.parts())).map(read).buffer_unordered(PARTITIONS_AT_ONCE).try_collect().await?;

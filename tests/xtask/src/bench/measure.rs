@@ -9,6 +9,8 @@ use anyhow::{Context, ensure};
 use harness::Scratch;
 use wait4::Wait4;
 
+const LONG_RUN: Duration = Duration::from_secs(8);
+
 #[derive(Clone, Debug)]
 pub struct Cost {
     pub wall: Duration,
@@ -24,12 +26,29 @@ pub fn measure(command: &mut Command) -> anyhow::Result<Cost> {
     let (scratch, program) = (Scratch::new(), command.get_program().display().to_string());
     let log = File::create(scratch.join("output"))?;
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    settle();
     let started = Instant::now();
     let end = command.spawn().and_then(|mut child| child.wait4()).with_context(|| format!("cannot run {program}"))?;
     let wall = started.elapsed();
     let output = String::from_utf8_lossy(&fs::read(scratch.join("output"))?).into_owned();
     ensure!(end.status.success(), "{program} ended with {}:\n{output}", end.status);
     Ok(Cost { wall, cpu: end.rusage.utime + end.rusage.stime, peak_bytes: end.rusage.maxrss, output })
+}
+
+/// Lets the servers finish what the last run left them, such as flushing and deleting. It needs Linux to see them rest.
+fn settle() {
+    let busy_ticks = || {
+        let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+        stat.split_whitespace().skip(1).take(3).filter_map(|ticks| ticks.parse::<u64>().ok()).sum::<u64>()
+    };
+    let _ = Command::new("sync").status();
+    for _ in 0..25 {
+        let before = busy_ticks();
+        std::thread::sleep(Duration::from_millis(200));
+        if busy_ticks() - before <= 3 {
+            return;
+        }
+    }
 }
 
 /// The run with the median wall time, and how far the others lie from it.
@@ -40,9 +59,12 @@ pub struct Median {
 }
 
 impl Median {
-    /// Repeats `run`, at least once.
+    /// Repeats `run`, at least once. A long run varies little, and is not repeated.
     pub fn of(runs: usize, mut run: impl FnMut() -> anyhow::Result<Cost>) -> anyhow::Result<Median> {
-        let mut costs = (0..runs.max(1)).map(|_| run()).collect::<anyhow::Result<Vec<_>>>()?;
+        let mut costs = vec![run()?];
+        while costs.len() < runs && costs[0].wall < LONG_RUN {
+            costs.push(run()?);
+        }
         costs.sort_by_key(|cost| cost.wall);
         let range = costs[costs.len() - 1].wall - costs[0].wall;
         let cost = costs.swap_remove(costs.len() / 2);

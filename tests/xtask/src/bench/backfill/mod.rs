@@ -5,7 +5,7 @@ mod tables;
 
 use harness::tls::Authority;
 use harness::{Cassandra, Pulsar, PulsarCli, Scratch, Tuning, pulsar_cli};
-use rig::{BARE_BATCH, Program, Rig};
+use rig::{Program, Rig};
 use tables::{LONG_KEYS, MANY_COLUMNS, NARROW, ONE_PARTITION, TENFOLD, TINY, Table, WIDE};
 
 use super::measure::{Cost, Median};
@@ -14,6 +14,8 @@ use crate::prerequisites::{self, JDK, MAVEN};
 use crate::step;
 use crate::tools::BACKFILL;
 
+/// About what a slot batch holds with the default memory, and the size at which Pulsar takes keys fastest.
+const BARE_BATCHES: [u64; 2] = [100, 1000];
 const LOOKED_UP_KEYS: u64 = 200_000;
 const LIMITED_RATE: u64 = 200_000;
 
@@ -91,8 +93,8 @@ struct Bench<'a> {
     options: &'a Options,
 }
 
-/// Work that bounds a program's time, in seconds.
-type Bound = Option<f64>;
+/// The seconds of each kind of bare work that a program's time is compared with.
+type Bound<'a> = &'a [f64];
 
 impl Bench<'_> {
     /// The servers' compilers need some seconds of each kind of work.
@@ -100,12 +102,14 @@ impl Bench<'_> {
         step("load the tables and warm up");
         for table in [TINY, NARROW, WIDE] {
             table.load(self.rig.cassandra, &self.rig.binaries)?;
-            for _ in 0..2 {
+            for _ in 0..3 {
                 self.rig.bare_scan(&table)?;
                 self.rig.backfill(Program::Binary, &table, 0, &[], table.rows())?;
             }
         }
-        [1, BARE_BATCH].into_iter().try_for_each(|batch| self.rig.bare_publish(&NARROW, NARROW.rows(), batch).map(drop))
+        [1, 100, 100, 1000]
+            .into_iter()
+            .try_for_each(|batch| self.rig.bare_publish(&NARROW, NARROW.rows(), batch).map(drop))
     }
 
     /// Prints one row, and returns its seconds.
@@ -114,7 +118,7 @@ impl Bench<'_> {
         table: &Table,
         label: &str,
         keys: u64,
-        bound: Bound,
+        bound: Bound<'_>,
         run: impl FnMut() -> anyhow::Result<Cost>,
     ) -> anyhow::Result<f64> {
         let median = Median::of(self.options.runs, run)?;
@@ -124,7 +128,7 @@ impl Bench<'_> {
         } else {
             String::new()
         };
-        let ratio = bound.map_or(String::new(), |bound| format!("{:.2}", seconds / bound));
+        let ratio = bound.iter().map(|bound| format!("{:.2}", seconds / bound)).collect::<Vec<_>>().join(", ");
         println!("| {} | {label} | {median} | {a_key} | {ratio} |", table.name);
         Ok(seconds)
     }
@@ -132,17 +136,19 @@ impl Bench<'_> {
     fn scan(&self, table: &Table) -> anyhow::Result<f64> {
         table.load(self.rig.cassandra, &self.rig.binaries)?;
         self.rig.bare_scan(table)?;
-        self.time(table, "bare scan", table.rows(), None, || self.rig.bare_scan(table))
+        self.time(table, "bare scan", table.rows(), &[], || self.rig.bare_scan(table))
     }
 
     fn publish(&self, table: &Table, keys: u64, batch: u64) -> anyhow::Result<f64> {
-        self.time(table, &format!("bare publish of {keys}, {batch} an entry"), keys, None, || {
+        self.time(table, &format!("bare publish of {keys}, {batch} an entry"), keys, &[], || {
             self.rig.bare_publish(table, keys, batch)
         })
     }
 
-    fn bound(&self, table: &Table, batch: u64) -> anyhow::Result<Bound> {
-        Ok(Some(self.scan(table)? + self.publish(table, table.rows(), batch)?))
+    /// The scan plus the publish, for each size of batch.
+    fn bound(&self, table: &Table, batches: &[u64]) -> anyhow::Result<Vec<f64>> {
+        let scan = self.scan(table)?;
+        batches.iter().map(|batch| Ok(scan + self.publish(table, table.rows(), *batch)?)).collect()
     }
 
     fn backfill(
@@ -151,28 +157,28 @@ impl Bench<'_> {
         label: &str,
         program: Program<'_>,
         flags: &[&str],
-        bound: Bound,
+        bound: Bound<'_>,
     ) -> anyhow::Result<f64> {
         self.time(table, label, table.rows(), bound, || self.rig.backfill(program, table, 0, flags, table.rows()))
     }
 
     fn batched(&self, table: &Table) -> anyhow::Result<()> {
-        let bound = self.bound(table, BARE_BATCH)?;
+        let bound = &self.bound(table, &BARE_BATCHES)?;
         self.backfill(table, "backfill", Program::Binary, &[], bound)?;
         let peer = self.options.peer.as_deref().filter(|_| table.rows() <= WIDE.rows());
         peer.into_iter().try_for_each(|peer| self.backfill(table, "peer", Program::Peer(peer), &[], bound).map(drop))
     }
 
     fn unbatched(&self, table: &Table) -> anyhow::Result<()> {
-        self.backfill(table, "`--batching off`", Program::Binary, &["--batching", "off"], self.bound(table, 1)?)
+        self.backfill(table, "`--batching off`", Program::Binary, &["--batching", "off"], &self.bound(table, &[1])?)
             .map(drop)
     }
 
     fn interfaces(&self, cli: &PulsarCli) -> anyhow::Result<()> {
         let mut beyond_start = Vec::new();
         for (label, program) in [("binary", Program::Binary), ("pulsar-admin", Program::PulsarAdmin(cli))] {
-            let start = self.backfill(&TINY, label, program, &[], None)?;
-            beyond_start.push(self.backfill(&WIDE, label, program, &[], None)? - start);
+            let start = self.backfill(&TINY, label, program, &[], &[])?;
+            beyond_start.push(self.backfill(&WIDE, label, program, &[], &[])? - start);
         }
         println!(
             "| wide | pulsar-admin over the binary, each less its time for tiny | | | | | {:.2} |",
@@ -181,18 +187,18 @@ impl Bench<'_> {
         self.options
             .peer
             .iter()
-            .try_for_each(|peer| self.backfill(&TINY, "peer", Program::Peer(peer), &[], None).map(drop))
+            .try_for_each(|peer| self.backfill(&TINY, "peer", Program::Peer(peer), &[], &[]).map(drop))
     }
 
     fn features(&self) -> anyhow::Result<()> {
         let (rig, scan) = (&self.rig, self.scan(&WIDE)?);
-        let bound = Some(scan + self.publish(&WIDE, WIDE.rows(), BARE_BATCH)?);
+        let bound = &[scan + self.publish(&WIDE, WIDE.rows(), BARE_BATCHES[0])?];
         self.backfill(&WIDE, "`--no-export-files`", Program::Binary, &["--no-export-files"], bound)?;
 
         let topic = rig.topic(&WIDE, 0);
         rig.run(Program::Binary, "backfill", &WIDE, &topic, &[])?;
-        let read = self.time(&WIDE, "bare read of the topic", WIDE.rows(), None, || rig.bare_read(&topic))?;
-        self.time(&WIDE, "`verify --events`", WIDE.rows(), Some(scan + read), || {
+        let read = self.time(&WIDE, "bare read of the topic", WIDE.rows(), &[], || rig.bare_read(&topic))?;
+        self.time(&WIDE, "`verify --events`", WIDE.rows(), &[scan + read], || {
             rig.run(Program::Binary, "verify", &WIDE, &topic, &["--events"])
         })?;
 
@@ -201,22 +207,22 @@ impl Bench<'_> {
         let flags = ["--keys-from", &keys.to_string_lossy()];
         rig.bare_lookups(&NARROW, LOOKED_UP_KEYS)?;
         let label = format!("bare lookups of {LOOKED_UP_KEYS}");
-        let lookups = self.time(&NARROW, &label, LOOKED_UP_KEYS, None, || rig.bare_lookups(&NARROW, LOOKED_UP_KEYS))?;
-        let bound = Some(lookups + self.publish(&NARROW, LOOKED_UP_KEYS, BARE_BATCH)?);
+        let lookups = self.time(&NARROW, &label, LOOKED_UP_KEYS, &[], || rig.bare_lookups(&NARROW, LOOKED_UP_KEYS))?;
+        let bound = &[lookups + self.publish(&NARROW, LOOKED_UP_KEYS, BARE_BATCHES[0])?];
         self.time(&NARROW, "`--keys-from`", LOOKED_UP_KEYS, bound, || {
             rig.backfill(Program::Binary, &NARROW, 0, &flags, LOOKED_UP_KEYS)
         })?;
 
-        let (rate, exact) = (LIMITED_RATE.to_string(), Some(NARROW.rows() as f64 / LIMITED_RATE as f64));
+        let (rate, exact) = (LIMITED_RATE.to_string(), &[NARROW.rows() as f64 / LIMITED_RATE as f64]);
         let label = format!("`--max-rows-per-second {rate}`, over the time that it implies");
         self.backfill(&NARROW, &label, Program::Binary, &["--max-rows-per-second", &rate], exact).map(drop)
     }
 
     fn shapes(&self) -> anyhow::Result<()> {
         for table in [LONG_KEYS, MANY_COLUMNS, ONE_PARTITION] {
-            self.backfill(&table, "backfill", Program::Binary, &[], self.bound(&table, BARE_BATCH)?)?;
+            self.backfill(&table, "backfill", Program::Binary, &[], &self.bound(&table, &BARE_BATCHES)?)?;
         }
-        let bound = self.bound(&WIDE, BARE_BATCH)?;
+        let bound = &self.bound(&WIDE, &BARE_BATCHES)?;
         self.time(&WIDE, "16 topic partitions", WIDE.rows(), bound, || {
             self.rig.backfill(Program::Binary, &WIDE, 16, &[], WIDE.rows())
         })?;

@@ -12,9 +12,8 @@ use serde_json::Value;
 use super::tables::{KEYSPACE, Table};
 use crate::bench::measure::{Cost, measure};
 
-/// The page size at which Cassandra gives rows fastest, and the batch size at which Pulsar takes them fastest.
+/// The backfill's own default.
 const BARE_PAGE: u32 = 5000;
-pub const BARE_BATCH: u64 = 1000;
 
 pub struct Rig<'a> {
     pub cassandra: &'a Cassandra,
