@@ -16,6 +16,8 @@ use crate::tools::BACKFILL;
 
 /// About what a slot batch holds with the default memory, and the size at which Pulsar takes keys fastest.
 const BARE_BATCHES: [u64; 2] = [100, 1000];
+/// By default a bookie keeps deleted topics' data for 15 minutes, which would be tens of gigabytes.
+const FREES_DISK_SOON: &str = "gcWaitTime=30000\njournalMaxBackups=0\njournalMaxSizeMB=512";
 const LOOKED_UP_KEYS: u64 = 200_000;
 const LIMITED_RATE: u64 = 200_000;
 
@@ -47,7 +49,7 @@ enum Part {
     Features,
     /// Long keys, many key columns, one huge partition, 16 topic partitions, and TLS
     Shapes,
-    /// Ten times the wide table
+    /// The wide table, and one of ten times the rows
     Scale,
 }
 
@@ -61,7 +63,9 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     }
     step("start the servers");
     let (cassandra, pulsar) = std::thread::scope(|scope| {
-        let pulsar = scope.spawn(|| Pulsar::builder().tuning(Tuning::Throughput).tls(Authority::shared()).start());
+        let pulsar = scope.spawn(|| {
+            Pulsar::builder().conf(FREES_DISK_SOON).tuning(Tuning::Throughput).tls(Authority::shared()).start()
+        });
         (
             Cassandra::builder().tuning(Tuning::Throughput).tls(Authority::shared(), false).start(),
             pulsar.join().expect("Pulsar starts"),
@@ -82,7 +86,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             Part::Interfaces => bench.interfaces(&cli)?,
             Part::Features => bench.features()?,
             Part::Shapes => bench.shapes()?,
-            Part::Scale => bench.batched(&TENFOLD)?,
+            Part::Scale => [WIDE, TENFOLD].iter().try_for_each(|table| bench.scale(table))?,
         }
     }
     Ok(())
@@ -165,8 +169,15 @@ impl Bench<'_> {
     fn batched(&self, table: &Table) -> anyhow::Result<()> {
         let bound = &self.bound(table, &BARE_BATCHES)?;
         self.backfill(table, "backfill", Program::Binary, &[], bound)?;
-        let peer = self.options.peer.as_deref().filter(|_| table.rows() <= WIDE.rows());
-        peer.into_iter().try_for_each(|peer| self.backfill(table, "peer", Program::Peer(peer), &[], bound).map(drop))
+        self.options
+            .peer
+            .iter()
+            .try_for_each(|peer| self.backfill(table, "peer", Program::Peer(peer), &[], bound).map(drop))
+    }
+
+    fn scale(&self, table: &Table) -> anyhow::Result<()> {
+        self.scan(table)?;
+        self.backfill(table, "backfill", Program::Binary, &[], &[]).map(drop)
     }
 
     fn unbatched(&self, table: &Table) -> anyhow::Result<()> {
