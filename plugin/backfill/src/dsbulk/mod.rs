@@ -24,7 +24,7 @@ pub fn apply(options: &mut Options) -> anyhow::Result<()> {
             match effect {
                 Effect::Set(set) => set(options, &value).with_context(|| name.clone())?,
                 Effect::Only(values, _) if values.iter().any(|one| one.eq_ignore_ascii_case(value.last_name())) => {}
-                Effect::Only(values, why) if values.is_empty() => anyhow::bail!("{name} cannot be honoured: {why}"),
+                Effect::Only([], why) => anyhow::bail!("{name} cannot be honoured: {why}"),
                 Effect::Only(values, why) => anyhow::bail!("{name} can only be {}: {why}", values.join(" or ")),
                 Effect::Note(why) => tracing::info!("Note: {name} has no effect: {why}"),
             }

@@ -196,7 +196,7 @@ impl<S: PageSink> Reader<S> {
     /// Returns the job if its page is to be asked for again. `end` is where the failed query ended.
     async fn recover(
         &mut self,
-        job: Job,
+        mut job: Job,
         end: i128,
         error: &anyhow::Error,
         attempt: usize,
@@ -210,7 +210,7 @@ impl<S: PageSink> Reader<S> {
                 return self.put_off(job, fault, cause).await.map(|()| None);
             }
             Fault::Unavailable if attempt >= 3 => {
-                let job = self.split(job, end).unwrap_or_else(|whole| whole);
+                self.split(&mut job, end);
                 return self.put_off(job, fault, cause).await.map(|()| None);
             }
             // One timeout may be a pause of that node's; another replica gets the same page first.
@@ -230,22 +230,22 @@ impl<S: PageSink> Reader<S> {
         Ok(Some(job))
     }
 
-    async fn narrow_down(&mut self, job: Job, fault: Fault, cause: String) -> anyhow::Result<()> {
+    async fn narrow_down(&mut self, mut job: Job, fault: Fault, cause: String) -> anyhow::Result<()> {
         let middle = job.span.middle();
-        let halved = if self.streak < HOPELESS_STREAK { self.split(job, middle) } else { Err(job) };
-        match halved {
-            Ok(first) => self.halves.push(first),
-            Err(job) => return self.put_off(job, fault, cause).await,
+        if self.streak < HOPELESS_STREAK && self.split(&mut job, middle) {
+            self.halves.push(job);
+            return Ok(());
         }
-        Ok(())
+        self.put_off(job, fault, cause).await
     }
 
-    /// Keeps the part after `token` for next, and returns the part before. Returns the job whole if it cannot be cut.
-    fn split(&mut self, job: Job, token: i128) -> Result<Job, Job> {
-        let Some((first, second)) = self.shared.scan.query.cut(&job.span, token) else { return Err(job) };
+    /// Ends the job at `token`, and keeps the part after it for next. Returns false if there is no such part.
+    fn split(&mut self, job: &mut Job, token: i128) -> bool {
+        let Some((first, second)) = self.shared.scan.query.cut(&job.span, token) else { return false };
         let id = self.shared.sink.split(job.id, &first, &second);
         self.halves.push(Job { id, span: second, put_off: None });
-        Ok(Job { span: first, ..job })
+        job.span = first;
+        true
     }
 
     /// Sends a span to the back of the queue, or gives it up, so that it does not hold back the rest.
