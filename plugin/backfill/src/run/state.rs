@@ -188,3 +188,18 @@ impl State {
 pub fn job_name(job: &Job) -> Option<String> {
     (job.tables.len() > 1).then(|| job.tables.join(","))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A run that was interrupted inside partitions, with a part of its window sent.
+    #[test]
+    fn a_journal_of_format_1_opens_whole() {
+        let stored = include_bytes!("../../../../tests/data/journal/backfill-format-1.json");
+        let state: State = engine::journal::decode(stored).unwrap();
+        state.check().unwrap();
+        assert_eq!((state.stage, state.rows, state.acknowledged), (Stage::Running, 233_500, 220_198));
+        assert_eq!(engine::journal::encode(&state).unwrap(), stored);
+    }
+}

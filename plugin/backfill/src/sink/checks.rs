@@ -114,6 +114,12 @@ impl Survey {
         Some(self.stats.first()?.durable().map(|(name, _)| name.clone()).collect())
     }
 
+    /// Whether the topic, or one of its subscriptions, is no longer there.
+    pub(super) fn lacks_any_of(&self, earlier: &Survey) -> bool {
+        let now = self.subscription_names().unwrap_or_default();
+        self.exists < earlier.exists || earlier.subscription_names().iter().flatten().any(|name| !now.contains(name))
+    }
+
     /// One line for each subscription of the first partition, if they can be seen.
     pub fn subscriptions(&self) -> Option<Vec<String>> {
         let describe = |(name, first): (&String, &super::admin::Subscription)| {

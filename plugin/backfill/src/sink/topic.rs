@@ -96,7 +96,14 @@ impl Topic {
         }
         *surveyed = Instant::now();
         let old = self.survey();
-        let mut new = match Survey::take(&self.client, &old.name, self.options.batching).await {
+        let take = || Survey::take(&self.client, &old.name, self.options.batching);
+        let mut taken = take().await;
+        // A topic that is being unloaded can look empty for a moment, and a false alarm would cost a whole restart.
+        if taken.as_ref().is_ok_and(|new| new.admin.is_some() && new.lacks_any_of(&old)) {
+            tokio::time::sleep(RETRY_PERIOD).await;
+            taken = take().await;
+        }
+        let mut new = match taken {
             Ok(new) if new.admin.is_some() || old.admin.is_none() => {
                 self.check_still_fit(&old, &new)
                     .inspect_err(|_| self.is_lost.store(true, Relaxed))

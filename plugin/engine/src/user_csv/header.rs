@@ -132,8 +132,15 @@ impl Candidate {
     fn check_neighbours(&self, candidates: &[Candidate], layout: &mut Layout) -> Result<(), String> {
         let filled = |row: &Candidate| row.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
         let rows = || candidates.iter().filter(|row| row.dialect.delimiter == self.dialect.delimiter);
-        let looks_like_data =
-            |row: &&Candidate| row.rows_before < self.rows_before && filled(row) >= filled(self).max(2);
+        // A title may hold a separator too, but hardly has numbers in just the columns that the data has them in.
+        let numbers = |row: &Candidate| -> Vec<bool> {
+            row.cells.iter().map(|cell| cell.contains(|letter: char| letter.is_ascii_digit())).collect()
+        };
+        let looks_like_data = |row: &&Candidate| {
+            row.rows_before < self.rows_before
+                && filled(row) >= filled(self).max(2)
+                && rows().any(|data| data.rows_before > self.rows_before && numbers(data) == numbers(row))
+        };
         if let Some(row) = rows().find(looks_like_data) {
             let (above, header) = (row.next.line - 1, self.next.line - 1);
             return Err(format!(
