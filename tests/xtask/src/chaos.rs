@@ -189,7 +189,13 @@ impl Chaos<'_> {
         command.args(["--pulsar-url", &pulsar.service_url(), "--pulsar-admin-url", &pulsar.admin_url()]);
         command.args(["--max-rows-per-second", &options.rate.to_string(), "--memory", "32MiB"]);
 
-        let mut running = spawn(&mut command);
+        // A server that is away at the very start fails a run at once, by design. So faults wait until it is under way.
+        let mut start = || {
+            let mut running = spawn(&mut command);
+            running.wait_for_output("Batching:");
+            running
+        };
+        let mut running = start();
         std::thread::scope(|scope| {
             // A node comes back in the background, so that other faults strike while it is away.
             let mut node_restart = None;
@@ -209,7 +215,7 @@ impl Chaos<'_> {
                     Fault::ClientKill => {
                         running.signal("KILL");
                         harness::wait_until("the client to die", PATIENCE, || running.has_ended());
-                        running = spawn(&mut command);
+                        running = start();
                     }
                     Fault::TopicUnload => drop(pulsar.admin().request(
                         "PUT",
