@@ -42,3 +42,37 @@ pub fn broker_frames(bytes: &[u8]) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use crate::sink::frame;
+
+    fn mutated(bytes: &[u8], edits: &[(Index, u8)]) -> Vec<u8> {
+        let mut bytes = bytes.to_vec();
+        for (place, byte) in edits {
+            *place.get_mut(&mut bytes) = *byte;
+        }
+        bytes
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, ..crate::event::tests::seeded() })]
+
+        /// The targets' own checks, on sound input with a few bytes changed.
+        #[test]
+        fn the_targets_survive_mutations(edits in prop::collection::vec((any::<Index>(), prop_oneof![b'0'..=b'9', any::<u8>()]), 1..4)) {
+            let journal = include_str!("../../../tests/data/journal/backfill-format-1.json");
+            let state = journal.split_once("\"state\":").unwrap().1.strip_suffix('}').unwrap();
+            super::journal(&mutated(state.as_bytes(), &edits));
+            for row in ["\x011,a\n", "\x05-1.10E+3,\"a\\\"\"\n", "\x0d2023-03-02T10:11:12.5Z,\n", "\x08::1,\"\"\n"] {
+                super::csv_keys(&mutated(row.as_bytes(), &edits));
+            }
+            let mut frames = Vec::new();
+            frame::encode(pulsar::proto::base_command::Type::Message, |command| command.message = Some(Default::default()), &mut frames);
+            super::broker_frames(&mutated(&frames.repeat(2), &edits));
+        }
+    }
+}

@@ -16,7 +16,7 @@ use crate::Locked;
 use crate::table::{Key, KeyColumn, Keys, Table};
 
 /// Point reads are light beside pages, so each allowed query stands for this many.
-const LOOKUPS_A_QUERY: usize = 64;
+const LOOKUPS_A_QUERY: usize = 128;
 
 pub struct Lookup {
     cluster: Arc<Cluster>,
