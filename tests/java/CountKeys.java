@@ -1,5 +1,12 @@
+import java.io.IOException;
 import java.nio.ByteBuffer;
+import java.util.ArrayList;
 import java.util.BitSet;
+import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
 import org.apache.pulsar.client.api.MessageId;
 import org.apache.pulsar.client.api.PulsarClient;
 import org.apache.pulsar.client.api.Reader;
@@ -17,23 +24,39 @@ public final class CountKeys {
         BitSet seen = new BitSet();
         long events = 0;
         try (PulsarClient client = PulsarClient.builder().serviceUrl(args[0]).build()) {
-            for (String part : client.getPartitionsForTopic(args[1], false).get()) {
-                try (Reader<byte[]> reader = client.newReader()
-                        .topic(part).startMessageId(MessageId.earliest).receiverQueueSize(50_000).create()) {
-                    while (reader.hasMessageAvailable()) {
-                        ByteBuffer key = ByteBuffer.wrap(reader.readNext().getKeyBytes());
-                        int partition = avroInt(key);
-                        int row = avroInt(key) == 1 ? avroInt(key) : rows;
-                        if (partition < partitions && row < rows) {
-                            seen.set(partition * rows + row);
-                            events++;
-                        }
-                    }
+            List<String> parts = client.getPartitionsForTopic(args[1], false).get();
+            // A partition is read only as fast as its bookie answers, so all are read at once.
+            ExecutorService readers = Executors.newFixedThreadPool(parts.size());
+            try {
+                List<Callable<Long>> reads = new ArrayList<>();
+                parts.forEach(part -> reads.add(() -> read(client, part, partitions, rows, seen)));
+                for (Future<Long> read : readers.invokeAll(reads)) {
+                    events += read.get();
                 }
+            } finally {
+                readers.shutdown();
             }
         }
         System.out.println("missing " + (partitions * rows - seen.cardinality()));
         System.out.println("repeated " + (events - seen.cardinality()));
+    }
+
+    private static long read(PulsarClient client, String part, int partitions, int rows, BitSet seen) throws IOException {
+        long events = 0;
+        try (Reader<byte[]> reader = client.newReader().topic(part).startMessageId(MessageId.earliest).create()) {
+            while (reader.hasMessageAvailable()) {
+                ByteBuffer key = ByteBuffer.wrap(reader.readNext().getKeyBytes());
+                int partition = avroInt(key);
+                int row = avroInt(key) == 1 ? avroInt(key) : rows;
+                if (partition < partitions && row < rows) {
+                    synchronized (seen) {
+                        seen.set(partition * rows + row);
+                    }
+                    events++;
+                }
+            }
+        }
+        return events;
     }
 
     private static int avroInt(ByteBuffer bytes) {

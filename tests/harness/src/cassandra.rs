@@ -155,6 +155,7 @@ impl Builder {
         let thrift = if self.version.starts_with("3.") { "start_rpc: false" } else { "" };
         let yaml = format!(
             "{}cluster_name: harness\nnum_tokens: 16\nauto_bootstrap: false\nauto_snapshot: false\ncdc_enabled: true\n\
+             write_request_timeout_in_ms: 60000\n\
              seed_provider: [{{class_name: org.apache.cassandra.locator.SimpleSeedProvider, \
              parameters: [{{seeds: 127.0.0.1}}]}}]\nlisten_address: {ip}\nrpc_address: {ip}\n\
              native_transport_port: {port}\nstart_native_transport: true\n{thrift}\n{}",

@@ -236,6 +236,8 @@ impl Chaos<'_> {
             }
         });
         running.wait_within(PATIENCE).succeeds();
+        // A topic that a broker opened while its bookie was still starting can be unreadable until it is opened again.
+        pulsar.admin().unload(&topic);
 
         let mut count = java::helper_on(
             &java::Jdk::require(17),
