@@ -58,15 +58,7 @@ pub fn hbase() -> Jars {
 
 /// Python, with Google's Bigtable client.
 pub fn python() -> Command {
-    let folder = cached(&format!("python-bigtable-{PYTHON_CLIENT_VERSION}"), |folder| {
-        let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "install", "--quiet", "--no-compile", "--target"]).arg(folder);
-        pip.arg(format!("google-cloud-bigtable=={PYTHON_CLIENT_VERSION}"));
-        process::spawn(&mut pip).wait_within(INSTALL_LIMIT).succeeds();
-    });
-    let mut python = Command::new("python3");
-    python.env("PYTHONPATH", folder);
-    python
+    crate::python::with("google-cloud-bigtable", PYTHON_CLIENT_VERSION)
 }
 
 /// `import` or `export` of the release of Google's jar that Egnyte's scripts drive, run locally on the emulator.
