@@ -33,31 +33,31 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Five cells of 100 random hexadecimal digits, as in SequenceFiles.java.
-fn rows(count: usize) -> impl Iterator<Item = Row> {
+const QUALIFIERS: [&str; 5] = ["a", "b", "c", "d", "e"];
+const MILLIS: i64 = 1_600_000_000_000;
+
+/// A key, and five values of 100 random hexadecimal digits, as in SequenceFiles.java.
+fn rows(count: usize) -> impl Iterator<Item = (String, [u8; 500])> {
     let mut rng = fastrand::Rng::with_seed(1);
     (0..count).map(move |index| {
-        let (key, mut noise, mut digits) = (Bytes::from(format!("row{}", 1_000_000_000 + index)), [0; 250], [0; 500]);
+        let (mut noise, mut digits) = ([0; 250], [0; 500]);
         rng.fill(&mut noise);
         hex::encode_to_slice(noise, &mut digits).expect("two digits a byte");
-        let mut digits = Bytes::copy_from_slice(&digits);
-        let cells = ["a", "b", "c", "d", "e"].map(|qualifier| Cell {
-            row: key.clone(),
-            family: "f".into(),
-            qualifier: qualifier.into(),
-            millis: 1_600_000_000_000,
-            kind: PUT,
-            value: digits.split_to(100),
-            tags: Bytes::new(),
-        });
-        Row { key, cells: cells.into() }
+        (format!("row{}", 1_000_000_000 + index), digits)
     })
 }
 
 fn write(path: &str, count: usize) -> anyhow::Result<usize> {
     let (mut file, mut writer) = (File::create(path)?, Writer::default());
-    for row in rows(count) {
-        file.write_all(&writer.push(&row)?.unwrap_or_default())?;
+    for (key, digits) in rows(count) {
+        let cells = QUALIFIERS.into_iter().zip(digits.chunks(100)).map(|(qualifier, value)| Cell {
+            family: b"f",
+            qualifier: qualifier.as_bytes(),
+            millis: MILLIS,
+            kind: PUT,
+            value,
+        });
+        file.write_all(&writer.push(&Row { key: key.as_bytes(), cells: cells.collect() })?.unwrap_or_default())?;
     }
     file.write_all(&writer.flush())?;
     Ok(count)
@@ -70,8 +70,8 @@ fn read(path: &str) -> anyhow::Result<usize> {
         let length = piece.len();
         reader.feed(piece);
         file.consume(length);
-        while let Some(rows) = reader.next_rows()? {
-            count += rows.len();
+        while let Some(block) = reader.next_block()? {
+            count += block.rows()?.len();
         }
     }
     reader.finish().map(|()| count)
@@ -82,16 +82,14 @@ fn client(host: &str) -> anyhow::Result<BigtableClient<Channel>> {
 }
 
 async fn put(client: BigtableClient<Channel>, table: &str, count: usize) -> anyhow::Result<usize> {
-    let set = |cell: Cell| {
-        let (family_name, timestamp_micros) = ("f".to_owned(), cell.millis * 1000);
-        let set =
-            mutation::SetCell { family_name, column_qualifier: cell.qualifier, timestamp_micros, value: cell.value };
-        Mutation { mutation: Some(mutation::Mutation::SetCell(set)) }
-    };
-    let entries = rows(count).map(|Row { key, cells }| Entry {
-        row_key: key,
-        mutations: cells.into_iter().map(set).collect(),
-        idempotency: None,
+    let entries = rows(count).map(|(key, digits)| {
+        let mut digits = Bytes::copy_from_slice(&digits);
+        let set = |qualifier: &'static str| {
+            let (family_name, column_qualifier, value) = ("f".to_owned(), qualifier.into(), digits.split_to(100));
+            let set = mutation::SetCell { family_name, column_qualifier, timestamp_micros: MILLIS * 1000, value };
+            Mutation { mutation: Some(mutation::Mutation::SetCell(set)) }
+        };
+        Entry { row_key: key.into(), mutations: QUALIFIERS.map(set).into(), idempotency: None }
     });
     let send = async |entries| {
         let request = MutateRowsRequest { table_name: table.to_owned(), entries, ..Default::default() };

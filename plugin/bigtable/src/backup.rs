@@ -41,7 +41,7 @@ impl Manifest {
     pub const FORMAT: u32 = 1;
 
     /// The flags that made the export leave data out.
-    fn export_flags(&self) -> impl Iterator<Item = String> {
+    pub fn export_flags(&self) -> impl Iterator<Item = String> {
         let bound = |flag, key: &[u8]| (!key.is_empty()).then(|| format!("{flag} {}", key.escape_ascii()));
         let versions = self.max_versions.map(|count| format!("--max-versions {count}"));
         [bound("--start-row", &self.range.start), bound("--stop-row", &self.range.end), versions].into_iter().flatten()
@@ -94,6 +94,16 @@ impl Backup {
         Ok(backup)
     }
 
+    /// Each table's manifest says the same of the backup as a whole. One that cannot be read is reported with its table.
+    pub async fn any_manifest(&self) -> anyhow::Result<Option<Manifest>> {
+        for (table, _) in self.tables.iter().filter(|(_, files)| files.contains_key(MANIFEST)) {
+            if let Ok(Some(manifest)) = Manifest::read(&self.folder.folder(table)?).await {
+                return Ok(Some(manifest));
+            }
+        }
+        Ok(None)
+    }
+
     /// Also knows the tables of which nothing is left but their name in a manifest.
     pub async fn open(bucket: &Bucket, name: &str) -> anyhow::Result<Backup> {
         let mut backup = Backup::list(bucket.folder(name)?).await?;
@@ -102,12 +112,8 @@ impl Backup {
             "{} holds no backup; `list` shows those of a bucket",
             backup.folder.location
         );
-        // A manifest that cannot be read is reported with its table.
-        for (table, _) in backup.tables.clone().iter().filter(|(_, files)| files.contains_key(MANIFEST)) {
-            if let Ok(Some(manifest)) = Manifest::read(&backup.folder.folder(table)?).await {
-                manifest.tables.into_iter().for_each(|table| _ = backup.tables.entry(table).or_default());
-                break;
-            }
+        for table in backup.any_manifest().await?.into_iter().flat_map(|manifest| manifest.tables) {
+            backup.tables.entry(table).or_default();
         }
         Ok(backup)
     }

@@ -110,6 +110,16 @@ impl Bucket {
         Ok(Bucket { store, location: Location { host: self.location.host.clone(), folder }, ..self.clone() })
     }
 
+    /// Only on a disk is a mistyped folder different from an empty one.
+    pub fn check_exists(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.location.disk_path().is_none_or(|path| path.is_dir()),
+            "there is no folder {}",
+            self.location
+        );
+        Ok(())
+    }
+
     /// On a disk, creates the folder for its owner alone.
     pub fn make_private(&self) -> anyhow::Result<()> {
         let Some(path) = self.location.disk_path() else { return Ok(()) };

@@ -3,7 +3,7 @@
 use engine::units::{HumanBytes, HumanCount};
 use engine::{Context, Failure, Meter};
 
-use crate::backup::Backup;
+use crate::backup::{Backup, Manifest};
 use crate::bucket::Bucket;
 use crate::cli::{List, Verify};
 use crate::ledger::SHARED_FOLDER;
@@ -15,18 +15,25 @@ const DATAFLOW_FOLDER: &str = "jar-temp";
 
 pub async fn list(List { storage, .. }: List, context: &Context) -> anyhow::Result<()> {
     let bucket = Bucket::open(&storage.bucket_name, storage.max_stall)?;
+    bucket.check_exists()?;
     let mut names = bucket.folders().await?;
     names.retain(|name| name != SHARED_FOLDER && name != DATAFLOW_FOLDER);
     let folders = names.iter().map(|name| bucket.folder(name)).collect::<anyhow::Result<Vec<_>>>()?;
-    let backups = in_parallel(storage.concurrency, folders.into_iter().map(Backup::list)).await?;
+    let describe = |folder| async {
+        let backup = Backup::list(folder).await?;
+        let flags: Vec<_> = backup.any_manifest().await?.iter().flat_map(Manifest::export_flags).collect();
+        Ok((backup, flags))
+    };
+    let backups = in_parallel(storage.concurrency, folders.into_iter().map(describe)).await?;
     let mut report = Vec::new();
-    for (name, backup) in names.iter().zip(backups).filter(|(_, backup)| !backup.tables.is_empty()) {
+    for (name, (backup, flags)) in names.iter().zip(backups).filter(|(_, (backup, _))| !backup.tables.is_empty()) {
         let bytes: u64 = backup.tables.values().flat_map(|files| files.values()).sum();
         let tables: Vec<_> = backup.tables.into_keys().collect();
         let state = if backup.has_marker { "complete" } else { "unfinished" };
         let size = HumanBytes(bytes).to_string();
-        context.console.print(format_args!("{name}  {state:<10}  {size:>10}  {}", tables.join(",")));
-        report.push(serde_json::json!({"name": name, "state": state, "bytes": bytes, "tables": tables}));
+        let limits = if flags.is_empty() { String::new() } else { format!("  (only {})", flags.join(" ")) };
+        context.console.print(format_args!("{name}  {state:<10}  {size:>10}  {}{limits}", tables.join(",")));
+        report.push(serde_json::json!({"name": name, "state": state, "bytes": bytes, "tables": tables, "only": flags}));
     }
     if report.is_empty() {
         tracing::info!("{} holds no backup", bucket.location);

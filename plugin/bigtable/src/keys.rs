@@ -31,6 +31,11 @@ impl KeyRange {
     }
 }
 
+/// A key in a message.
+pub fn quoted(key: &[u8]) -> String {
+    format!("\"{}\"", key.escape_ascii())
+}
+
 pub fn parse_key(text: &str) -> Result<Key, &'static str> {
     const EXPECTED: &str = r"a backslash must begin \xNN or \\";
     let (mut key, mut rest) = (Key::new(), text.as_bytes());

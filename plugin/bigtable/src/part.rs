@@ -45,22 +45,25 @@ pub struct Part {
 pub struct PartReader<'a> {
     part: &'a Part,
     decoder: sequence::Reader,
+    block: sequence::Block,
     seen: Contents,
 }
 
 impl<'a> PartReader<'a> {
     pub fn new(part: &'a Part) -> PartReader<'a> {
-        PartReader { part, decoder: Default::default(), seen: Contents::default() }
+        PartReader { part, decoder: Default::default(), block: Default::default(), seen: Contents::default() }
     }
 
     /// At least one more row, or `None` at the end of a file that has proved whole.
-    pub async fn next_rows(&mut self) -> anyhow::Result<Option<Vec<Row>>> {
+    pub async fn next_rows(&mut self) -> anyhow::Result<Option<Vec<Row<'_>>>> {
         let Part { folder, name, bytes, promised } = self.part;
         let file = || format!("{}/{name}", folder.location);
         loop {
-            match self.decoder.next_rows().with_context(file)? {
-                Some(rows) if rows.is_empty() => {}
-                Some(rows) => {
+            match self.decoder.next_block().with_context(file)? {
+                Some(block) if block.is_empty() => {}
+                Some(block) => {
+                    self.block = block;
+                    let rows = self.block.rows().with_context(file)?;
                     rows.iter().for_each(|row| self.seen.add_row(row));
                     return Ok(Some(rows));
                 }
@@ -96,7 +99,7 @@ impl<'a> PartWriter<'a> {
         Ok(PartWriter { folder, name, encoder: Default::default(), upload, written: Contents::default() })
     }
 
-    pub async fn write(&mut self, row: &Row) -> anyhow::Result<()> {
+    pub async fn write(&mut self, row: &Row<'_>) -> anyhow::Result<()> {
         self.written.add_row(row);
         match self.encoder.push(row)? {
             Some(block) => self.send(block).await,

@@ -137,8 +137,9 @@ impl Export {
         let mut writer = PartWriter::new(&folder, &file)?;
         let mut scan = Scan::new(&self.service, table, &ranges[index], self.options.max_versions.0);
         while let Some(rows) = scan.next_rows().await? {
-            for row in rows {
-                let bytes = row.cells.iter().map(|cell| cell.size() as u64).sum();
+            for merged in rows {
+                let row = merged.row();
+                let bytes = row.cells.iter().map(|cell| cell.size(row.key)).sum();
                 self.flow.admit(1, bytes).await;
                 writer.write(&row).await?;
                 self.flow.count(1, bytes);

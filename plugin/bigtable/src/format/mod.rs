@@ -2,5 +2,6 @@
 
 pub mod families;
 mod pickle;
+pub(crate) mod protobuf;
 pub mod row;
 pub mod sequence;

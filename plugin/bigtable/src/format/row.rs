@@ -2,69 +2,93 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::ensure;
-use bytes::Bytes;
-use prost::Message;
-use prost::encoding::{self, DecodeContext};
+use anyhow::{bail, ensure};
+
+use super::protobuf::Value::{Bytes, Message, Number};
+use super::protobuf::{self, Field};
 
 /// A tiny message can stand for a large `Cell`, so the size limit alone would not bound memory.
 const MOST_CELLS: usize = 20_000_000;
 const CELLS_FIELD: u32 = 1;
 /// The fields `stale` and `partial`, both false, as HBase writes them.
-const TRAILER: [u8; 4] = [0x20, 0, 0x28, 0];
+const TRAILER: [Field; 2] = [(4, Number(0)), (5, Number(0))];
 
-pub const PUT: i32 = 4;
-const DELETE: i32 = 8;
-const DELETE_FAMILY_VERSION: i32 = 10;
-const DELETE_COLUMN: i32 = 12;
-const DELETE_FAMILY: i32 = 14;
-const MARKERS: [i32; 4] = [DELETE, DELETE_FAMILY_VERSION, DELETE_COLUMN, DELETE_FAMILY];
+pub const PUT: i64 = 4;
+const DELETE: i64 = 8;
+const DELETE_FAMILY_VERSION: i64 = 10;
+const DELETE_COLUMN: i64 = 12;
+const DELETE_FAMILY: i64 = 14;
+const MARKERS: [i64; 4] = [DELETE, DELETE_FAMILY_VERSION, DELETE_COLUMN, DELETE_FAMILY];
 
-/// Every field is `required`, so that empty ones are written too, as HBase writes them.
-#[derive(Clone, PartialEq, Message)]
-pub struct Cell {
-    #[prost(bytes = "bytes", required, tag = "1")]
-    pub row: Bytes,
-    #[prost(bytes = "bytes", required, tag = "2")]
-    pub family: Bytes,
-    #[prost(bytes = "bytes", required, tag = "3")]
-    pub qualifier: Bytes,
-    #[prost(int64, required, tag = "4")]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cell<'a> {
+    pub family: &'a [u8],
+    pub qualifier: &'a [u8],
     pub millis: i64,
-    #[prost(int32, required, tag = "5")]
-    pub kind: i32,
-    #[prost(bytes = "bytes", required, tag = "6")]
-    pub value: Bytes,
-    #[prost(bytes = "bytes", required, tag = "7")]
-    pub tags: Bytes,
+    pub kind: i64,
+    pub value: &'a [u8],
 }
 
-impl Cell {
-    pub fn size(&self) -> usize {
-        self.row.len() + self.family.len() + self.qualifier.len() + self.value.len()
+impl<'a> Cell<'a> {
+    /// What it counts for in limits and meters.
+    pub fn size(&self, key: &[u8]) -> u64 {
+        (key.len() + self.family.len() + self.qualifier.len() + self.value.len()) as u64
+    }
+
+    /// HBase writes empty fields too, such as the last one, for tags.
+    fn fields(self, key: &'a [u8]) -> [Field<'a>; 7] {
+        let Cell { family, qualifier, millis, kind, value } = self;
+        [
+            (1, Bytes(key)),
+            (2, Bytes(family)),
+            (3, Bytes(qualifier)),
+            (4, Number(millis)),
+            (5, Number(kind)),
+            (6, Bytes(value)),
+            (7, Bytes(&[])),
+        ]
+    }
+
+    fn decode(key: &[u8], mut message: &'a [u8]) -> anyhow::Result<Cell<'a>> {
+        let (mut cell, mut row) = (Cell::default(), &[][..]);
+        while let Some(field) = protobuf::take(&mut message)? {
+            match field {
+                (1, Bytes(bytes)) => row = bytes,
+                (2, Bytes(bytes)) => cell.family = bytes,
+                (3, Bytes(bytes)) => cell.qualifier = bytes,
+                (4, Number(number)) => cell.millis = number,
+                (5, Number(number)) => cell.kind = number,
+                (6, Bytes(bytes)) => cell.value = bytes,
+                (number @ 1..=6, _) => bail!("a cell's field {number} has the wrong type"),
+                _ => {}
+            }
+        }
+        ensure!(row == key, "a row holds a cell of another row");
+        ensure!(cell.kind == PUT || MARKERS.contains(&cell.kind), "a cell has the unknown type {}", cell.kind);
+        Ok(cell)
     }
 
     /// What a marker of this kind must share with a cell to hide it: the family, and maybe the qualifier and the time.
-    fn scope(&self, kind: i32) -> (&[u8], Option<&[u8]>, Option<i64>) {
-        let qualifier = matches!(kind, DELETE | DELETE_COLUMN).then_some(&self.qualifier[..]);
-        (&self.family, qualifier, matches!(kind, DELETE | DELETE_FAMILY_VERSION).then_some(self.millis))
+    fn scope(&self, kind: i64) -> (&[u8], Option<&[u8]>, Option<i64>) {
+        let qualifier = matches!(kind, DELETE | DELETE_COLUMN).then_some(self.qualifier);
+        (self.family, qualifier, matches!(kind, DELETE | DELETE_FAMILY_VERSION).then_some(self.millis))
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Row {
-    pub key: Bytes,
-    pub cells: Vec<Cell>,
+pub struct Row<'a> {
+    pub key: &'a [u8],
+    pub cells: Vec<Cell<'a>>,
 }
 
-impl Row {
+impl<'a> Row<'a> {
     /// HBase's order: by family, then qualifier, newest first.
     pub fn sort(&mut self) {
-        self.cells.sort_by(|a, b| (&a.family, &a.qualifier, b.millis).cmp(&(&b.family, &b.qualifier, a.millis)));
+        self.cells.sort_by(|a, b| (a.family, a.qualifier, b.millis).cmp(&(b.family, b.qualifier, a.millis)));
     }
 
     /// The cells that the row's own delete markers do not hide.
-    pub fn into_visible_cells(mut self) -> Vec<Cell> {
+    pub fn into_visible_cells(mut self) -> Vec<Cell<'a>> {
         let markers: Vec<Cell> = self.cells.extract_if(.., |cell| cell.kind != PUT).collect();
         let mut newest = BTreeMap::new();
         for marker in &markers {
@@ -77,27 +101,23 @@ impl Row {
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        let length = encoding::message::encoded_len_repeated(CELLS_FIELD, &self.cells) + TRAILER.len();
-        encoding::encode_varint(length as u64, out);
-        encoding::message::encode_repeated(CELLS_FIELD, &self.cells, out);
-        out.extend_from_slice(&TRAILER);
+        let cells = || self.cells.iter().map(|cell| cell.fields(self.key));
+        let length: usize = cells().map(|cell| protobuf::length(&[(CELLS_FIELD, Message(&cell))])).sum();
+        prost::encoding::encode_varint((length + protobuf::length(&TRAILER)) as u64, out);
+        cells().for_each(|cell| protobuf::write(&[(CELLS_FIELD, Message(&cell))], out));
+        protobuf::write(&TRAILER, out);
     }
 
-    pub(super) fn decode(key: Bytes, mut value: Bytes) -> anyhow::Result<Row> {
-        let length = prost::decode_length_delimiter(&mut value)?;
-        ensure!(length == value.len(), "a row is not an HBase Result in the form of HBase 0.96 and later");
+    pub(super) fn decode(key: &'a [u8], mut message: &'a [u8]) -> anyhow::Result<Row<'a>> {
+        let length = prost::decode_length_delimiter(&mut message)?;
+        ensure!(length == message.len(), "a row is not an HBase Result in the form of HBase 0.96 and later");
         let mut cells = Vec::with_capacity(8);
-        while !value.is_empty() {
-            let (field, wire_type) = encoding::decode_key(&mut value)?;
-            if field != CELLS_FIELD {
-                encoding::skip_field(wire_type, field, &mut value, DecodeContext::default())?;
-                continue;
+        while let Some(field) = protobuf::take(&mut message)? {
+            match field {
+                (CELLS_FIELD, Bytes(cell)) => cells.push(Cell::decode(key, cell)?),
+                (CELLS_FIELD, _) => bail!("a cell is not a message"),
+                _ => {}
             }
-            let mut cell = Cell::default();
-            encoding::message::merge(wire_type, &mut cell, &mut value, DecodeContext::default())?;
-            ensure!(cell.row == key, "a row holds a cell of another row");
-            ensure!(cell.kind == PUT || MARKERS.contains(&cell.kind), "a cell has the unknown type {}", cell.kind);
-            cells.push(cell);
             ensure!(cells.len() <= MOST_CELLS, "a row has more than {MOST_CELLS} cells");
         }
         Ok(Row { key, cells })
@@ -108,8 +128,8 @@ impl Row {
 mod tests {
     use super::*;
 
-    fn cell(kind: i32, family: &'static str, qualifier: &'static str, millis: i64) -> Cell {
-        Cell { kind, family: family.into(), qualifier: qualifier.into(), millis, ..Cell::default() }
+    fn cell(kind: i64, family: &'static str, qualifier: &'static str, millis: i64) -> Cell<'static> {
+        Cell { kind, family: family.as_bytes(), qualifier: qualifier.as_bytes(), millis, ..Cell::default() }
     }
 
     #[test]
@@ -123,7 +143,7 @@ mod tests {
             (DELETE_FAMILY, &[0, 4]),
         ] {
             let cells = [&[cell(kind, "f", "a", 2), cell(kind, "f", "a", 0)][..], &puts].concat();
-            let left: Vec<_> = left.iter().map(|&index| puts[index].clone()).collect();
+            let left: Vec<_> = left.iter().map(|&index| puts[index]).collect();
             assert_eq!(Row { cells, ..Row::default() }.into_visible_cells(), left, "{kind}");
         }
     }

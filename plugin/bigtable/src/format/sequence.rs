@@ -5,6 +5,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut, TryGetError};
 use libdeflater::{CompressionLvl, Compressor, DecompressionError, Decompressor};
 
 use super::row::Row;
+use crate::keys::quoted;
 
 const MAGIC: &[u8; 4] = b"SEQ\x06";
 const KEY_CLASS: &str = "org.apache.hadoop.hbase.io.ImmutableBytesWritable";
@@ -51,10 +52,10 @@ impl Writer {
         let [key_lengths, keys, value_lengths, values] = &mut self.buffers;
         put_vint(key_lengths, 4 + row.key.len());
         keys.put_u32(row.key.len() as u32);
-        keys.extend_from_slice(&row.key);
+        keys.extend_from_slice(row.key);
         let start = values.len();
         row.encode(values);
-        ensure!(values.len() < MOST_BYTES - BLOCK_BYTES, "the row {:?} takes more than 510 MiB", row.key);
+        ensure!(values.len() < MOST_BYTES - BLOCK_BYTES, "the row {} takes more than 510 MiB", quoted(row.key));
         put_vint(value_lengths, values.len() - start);
         self.records += 1;
         Ok((keys.len() + values.len() >= BLOCK_BYTES).then(|| self.flush()))
@@ -85,7 +86,51 @@ struct Header {
     sync: u128,
 }
 
-/// Turns the bytes of one file, fed in pieces of any size, into rows.
+/// A block's records, or a single record, unpacked.
+#[derive(Debug, Default)]
+pub struct Block {
+    keys: Column,
+    values: Column,
+    /// Where in the file it begins.
+    offset: u64,
+}
+
+#[derive(Debug, Default)]
+struct Column {
+    bytes: Vec<u8>,
+    lengths: Vec<usize>,
+}
+
+impl Block {
+    pub fn is_empty(&self) -> bool {
+        self.keys.lengths.is_empty()
+    }
+
+    pub fn rows(&self) -> anyhow::Result<Vec<Row<'_>>> {
+        let rows = self.keys.items().zip(self.values.items()).map(|(mut key, value)| {
+            ensure!(key.try_get_u32().is_ok_and(|length| length as usize == key.len()), "a key's length is wrong");
+            Row::decode(key, value)
+        });
+        rows.collect::<anyhow::Result<_>>().with_context(|| damaged_after(self.offset))
+    }
+}
+
+impl Column {
+    fn of_one(bytes: Vec<u8>) -> Column {
+        Column { lengths: vec![bytes.len()], bytes }
+    }
+
+    fn items(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.bytes[..];
+        self.lengths.iter().map_while(move |&length| rest.split_off(..length))
+    }
+}
+
+fn damaged_after(offset: u64) -> String {
+    format!("it is damaged after byte {offset}")
+}
+
+/// Turns the bytes of one file, fed in pieces of any size, into blocks.
 #[derive(Default)]
 pub struct Reader {
     header: Option<Header>,
@@ -99,23 +144,23 @@ impl Reader {
         self.input.extend_from_slice(bytes);
     }
 
-    /// The rows of the next block or record, or `None` if more bytes are needed.
-    pub fn next_rows(&mut self) -> anyhow::Result<Option<Vec<Row>>> {
+    /// `None` if more bytes are needed. The header counts as an empty block.
+    pub fn next_block(&mut self) -> anyhow::Result<Option<Block>> {
         let mut rest = &self.input[..];
-        let rows = match self.header {
-            None => header(&mut rest).map(|header| self.header = Some(header)).map(|()| Vec::new()),
+        let columns = match self.header {
+            None => header(&mut rest).map(|header| self.header = Some(header)).map(|()| Default::default()),
             Some(header) if header.in_blocks => block(&mut rest, header, &mut self.decompressor),
-            Some(header) => record(&mut rest, header, &mut self.decompressor).map(|row| vec![row]),
+            Some(header) => record(&mut rest, header, &mut self.decompressor),
         };
-        match rows {
-            Ok(rows) => {
-                let used = self.input.len() - rest.len();
+        match columns {
+            Ok([keys, values]) => {
+                let (offset, used) = (self.offset, self.input.len() - rest.len());
                 self.input.advance(used);
                 self.offset += used as u64;
-                Ok(Some(rows))
+                Ok(Some(Block { keys, values, offset }))
             }
             Err(error) if error.is::<TryGetError>() => Ok(None),
-            Err(error) => Err(error.context(format!("it is damaged after byte {}", self.offset))),
+            Err(error) => Err(error.context(damaged_after(self.offset))),
         }
     }
 
@@ -156,55 +201,47 @@ fn expect_sync(input: &mut &[u8], header: Header) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn block(input: &mut &[u8], header: Header, zlib: &mut Decompressor) -> anyhow::Result<Vec<Row>> {
+fn block(input: &mut &[u8], header: Header, zlib: &mut Decompressor) -> anyhow::Result<[Column; 2]> {
     expect_sync(input, header)?;
     let count = vint(input, MOST_RECORDS)?;
     let mut next = || sized(input, MOST_BYTES);
     let [key_lengths, keys, value_lengths, values] = [next()?, next()?, next()?, next()?];
-    let keys = split(count, key_lengths, keys, zlib)?;
-    keys.zip(split(count, value_lengths, values, zlib)?).map(|(key, value)| row(key, value)).collect()
+    Ok([column(count, key_lengths, keys, zlib)?, column(count, value_lengths, values, zlib)?])
 }
 
-/// Unpacks a buffer of lengths, and cuts the buffer that it describes.
-fn split(
-    count: usize,
-    lengths: &[u8],
-    data: &[u8],
-    zlib: &mut Decompressor,
-) -> anyhow::Result<impl Iterator<Item = Bytes> + use<>> {
+/// Unpacks a buffer of lengths, and the buffer that it describes.
+fn column(count: usize, lengths: &[u8], data: &[u8], zlib: &mut Decompressor) -> anyhow::Result<Column> {
     let mut encoded = &inflate(lengths, count * 5, zlib)?[..];
     // These lengths are whole, so running out of them must not look like a call for more input.
     let lengths: Option<Vec<usize>> = (0..count).map(|_| vint(&mut encoded, MOST_BYTES).ok()).collect();
     let lengths = lengths.filter(|_| encoded.is_empty()).context("a block's count and lengths disagree")?;
     let total = within(lengths.iter().sum::<usize>() as u64, MOST_BYTES)?;
-    let mut data = inflate(data, total, zlib)?;
-    ensure!(data.len() == total, "a block's lengths and data disagree");
-    Ok(lengths.into_iter().map(move |length| data.split_to(length)))
+    let bytes = inflate(data, total, zlib)?;
+    ensure!(bytes.len() == total, "a block's lengths and data disagree");
+    Ok(Column { bytes, lengths })
 }
 
-fn record(input: &mut &[u8], header: Header, zlib: &mut Decompressor) -> anyhow::Result<Row> {
+fn record(input: &mut &[u8], header: Header, zlib: &mut Decompressor) -> anyhow::Result<[Column; 2]> {
     if input.starts_with(&SYNC_ESCAPE.to_be_bytes()) {
         expect_sync(input, header)?;
     }
     let length = within(input.try_get_u32()?.into(), MOST_BYTES)?;
     let key_length = within(input.try_get_u32()?.into(), length)?;
     let (key, value) = take(input, length)?.split_at(key_length);
-    let value = if header.compressed { inflate(value, value.len() * 4, zlib)? } else { Bytes::copy_from_slice(value) };
-    row(Bytes::copy_from_slice(key), value)
+    let value = if header.compressed { inflate(value, value.len() * 4, zlib)? } else { value.to_vec() };
+    Ok([key.to_vec(), value].map(Column::of_one))
 }
 
-fn row(mut key: Bytes, value: Bytes) -> anyhow::Result<Row> {
-    ensure!(key.try_get_u32().is_ok_and(|length| length as usize == key.len()), "a key's length is wrong");
-    Row::decode(key, value)
-}
-
-fn inflate(packed: &[u8], likely_size: usize, zlib: &mut Decompressor) -> anyhow::Result<Bytes> {
+fn inflate(packed: &[u8], likely_size: usize, zlib: &mut Decompressor) -> anyhow::Result<Vec<u8>> {
     // Deflate cannot do better than 1,032 to 1, whatever the file claims.
     let mut room = likely_size.min(packed.len() * 1032).clamp(64, MOST_BYTES);
     loop {
         let mut plain = vec![0; room];
         match zlib.zlib_decompress(packed, &mut plain) {
-            Ok(length) => return Ok(Bytes::from(plain).slice(..length)),
+            Ok(length) => {
+                plain.truncate(length);
+                return Ok(plain);
+            }
             Err(DecompressionError::BadData) => bail!("compressed data is invalid"),
             Err(DecompressionError::InsufficientSpace) => {
                 ensure!(room < MOST_BYTES, "data unpacks to more than the limit of {MOST_BYTES} bytes");

@@ -134,14 +134,14 @@ impl Import {
                 Ok(Some(rows)) => rows,
                 end => break end.err().map(|error| format!("{error:#}")),
             };
-            for row in rows.into_iter().filter(|row| self.range.contains(&row.key)) {
-                let cells = row.into_visible_cells();
+            for row in rows.into_iter().filter(|row| self.range.contains(row.key)) {
+                let (key, cells) = (row.key, row.into_visible_cells());
                 let is_left = !cells.is_empty();
                 for cell in cells {
                     if batch.is_full() {
                         self.send(&target.name, std::mem::take(&mut batch), &mut writes).await?;
                     }
-                    batch.push(cell, target.begun_millis.unwrap_or_default())?;
+                    batch.push(key, cell, target.begun_millis.unwrap_or_default())?;
                 }
                 batch.rows += u64::from(is_left);
                 if self.flow.is_portion(batch.rows, batch.bytes) {
@@ -163,10 +163,9 @@ impl Import {
     async fn has_first_row(&self, target: &Target, part: &Part) -> anyhow::Result<bool> {
         let mut reader = PartReader::new(part);
         while let Some(rows) = reader.next_rows().await? {
-            let mut cells =
-                rows.into_iter().filter(|row| self.range.contains(&row.key)).flat_map(Row::into_visible_cells);
-            if let Some(cell) = cells.next() {
-                let only_row = KeyRange { start: cell.row.to_vec(), end: [&cell.row[..], &[0]].concat() };
+            let mut imported = rows.into_iter().filter(|row| self.range.contains(row.key));
+            if let Some(Row { key, .. }) = imported.find(|row| !row.clone().into_visible_cells().is_empty()) {
+                let only_row = KeyRange { start: key.to_vec(), end: [key, &[0]].concat() };
                 return Ok(Scan::new(&self.service, &target.name, &only_row, Some(1)).next_rows().await?.is_some());
             }
         }

@@ -96,6 +96,6 @@ impl Target {
 
 /// Damage is reported when the part is copied.
 async fn first_key(part: Part) -> anyhow::Result<Option<Bytes>> {
-    let rows = PartReader::new(&part).next_rows().await.ok().flatten();
-    Ok(rows.map(|rows| Bytes::copy_from_slice(&rows[0].key)))
+    let mut reader = PartReader::new(&part);
+    Ok(reader.next_rows().await.ok().flatten().map(|rows| Bytes::copy_from_slice(rows[0].key)))
 }

@@ -1,67 +1,84 @@
 //! Puts rows together from the chunks of a ReadRows stream.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use bigtable_data::google::bigtable::v2::read_rows_response::CellChunk;
 use bigtable_data::google::bigtable::v2::read_rows_response::cell_chunk::RowStatus;
 use bytes::Bytes;
 
 use crate::format::row::{Cell, PUT, Row};
+use crate::keys::quoted;
+
+/// A row as one chunk for each cell, of which there is at least one. A chunk leaves out what it shares with the one
+/// before.
+pub struct MergedRow(Vec<CellChunk>);
+
+impl MergedRow {
+    pub fn key(&self) -> &Bytes {
+        &self.0[0].row_key
+    }
+
+    pub fn row(&self) -> Row<'_> {
+        let mut cell = Cell::default();
+        let cells = self.0.iter().map(|chunk| {
+            let family = chunk.family_name.as_ref().map_or(cell.family, String::as_bytes);
+            let qualifier = chunk.qualifier.as_deref().unwrap_or(cell.qualifier);
+            cell = Cell { family, qualifier, millis: chunk.timestamp_micros / 1000, kind: PUT, value: &chunk.value };
+            cell
+        });
+        let mut row = Row { key: self.key(), cells: cells.collect() };
+        row.sort();
+        row
+    }
+}
 
 #[derive(Default)]
 pub struct Merger {
-    row: Row,
+    cells: Vec<CellChunk>,
     /// The value so far of the row's last cell, while more of it is to come.
     split_value: Option<Vec<u8>>,
 }
 
 impl Merger {
     pub fn is_between_rows(&self) -> bool {
-        self.row.cells.is_empty()
+        self.cells.is_empty()
     }
 
     /// Returns the row that the chunk completes.
-    pub fn add(&mut self, mut chunk: CellChunk) -> anyhow::Result<Option<Row>> {
-        if chunk.row_status == Some(RowStatus::ResetRow(true)) {
+    pub fn add(&mut self, chunk: CellChunk) -> anyhow::Result<Option<MergedRow>> {
+        let (status, has_more) = (chunk.row_status, chunk.value_size > 0);
+        if status == Some(RowStatus::ResetRow(true)) {
             *self = Merger::default();
             return Ok(None);
         }
-        if self.split_value.is_none() {
-            self.begin_cell(&mut chunk)?;
+        match &mut self.split_value {
+            Some(value) => value.extend_from_slice(&chunk.value),
+            None => {
+                self.check_first_of_cell(&chunk)?;
+                self.split_value = has_more.then(|| chunk.value.to_vec());
+                self.cells.push(chunk);
+            }
         }
-        let cell = self.row.cells.last_mut().expect("a cell was begun");
-        if chunk.value_size > 0 {
-            self.split_value.get_or_insert_default().extend_from_slice(&chunk.value);
-        } else if let Some(mut value) = self.split_value.take() {
-            value.extend_from_slice(&chunk.value);
-            cell.value = value.into();
-        } else {
-            cell.value = chunk.value;
+        if let Some(value) = self.split_value.take_if(|_| !has_more) {
+            self.cells.last_mut().expect("a cell was begun").value = value.into();
         }
-        if chunk.row_status != Some(RowStatus::CommitRow(true)) {
+        if status != Some(RowStatus::CommitRow(true)) {
             return Ok(None);
         }
-        ensure!(self.split_value.is_none(), "a row ends inside a cell");
-        let next = Row { key: Bytes::new(), cells: Vec::with_capacity(self.row.cells.len().min(64)) };
-        let mut row = std::mem::replace(&mut self.row, next);
-        row.sort();
-        Ok(Some(row))
+        ensure!(!has_more, "a row ends inside a cell");
+        let next = Vec::with_capacity(self.cells.len().min(64));
+        Ok(Some(MergedRow(std::mem::replace(&mut self.cells, next))))
     }
 
-    /// A chunk leaves out whatever it shares with the cell before.
-    fn begin_cell(&mut self, chunk: &mut CellChunk) -> anyhow::Result<()> {
-        let last = self.row.cells.last();
-        if last.is_none() {
-            ensure!(!chunk.row_key.is_empty(), "a row has no key");
-            self.row.key = chunk.row_key.clone();
-        }
-        let row = self.row.key.clone();
-        ensure!(chunk.row_key.is_empty() || chunk.row_key == row, "a row begins inside another");
-        let micros = chunk.timestamp_micros;
-        ensure!(micros % 1000 == 0, "the row {row:?} has a timestamp finer than the milliseconds that the files hold");
-        let family = chunk.family_name.take().map(Bytes::from).or_else(|| last.map(|cell| cell.family.clone()));
-        let qualifier = chunk.qualifier.take().map(Bytes::from).or_else(|| last.map(|cell| cell.qualifier.clone()));
-        let (family, qualifier) = family.zip(qualifier).context("a cell has no column")?;
-        self.row.cells.push(Cell { row, family, qualifier, millis: micros / 1000, kind: PUT, ..Cell::default() });
+    fn check_first_of_cell(&self, chunk: &CellChunk) -> anyhow::Result<()> {
+        let first = self.cells.first().unwrap_or(chunk);
+        ensure!(!first.row_key.is_empty(), "a row has no key");
+        ensure!(first.family_name.is_some() && first.qualifier.is_some(), "a cell has no column");
+        ensure!(chunk.row_key.is_empty() || chunk.row_key == first.row_key, "a row begins inside another");
+        ensure!(
+            chunk.timestamp_micros % 1000 == 0,
+            "the row {} has a timestamp finer than the milliseconds that the files hold",
+            quoted(&first.row_key)
+        );
         Ok(())
     }
 }

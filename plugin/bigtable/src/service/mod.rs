@@ -83,9 +83,12 @@ impl Service {
         format!("{}/tables/{table}", self.instance)
     }
 
+    fn channel(&self) -> Channel {
+        self.data[self.turn.fetch_add(1, Relaxed) % self.data.len()].clone()
+    }
+
     fn data(&self) -> BigtableClient<Channel> {
-        let channel = self.data[self.turn.fetch_add(1, Relaxed) % self.data.len()].clone();
-        BigtableClient::new(channel).max_decoding_message_size(MOST_MESSAGE_BYTES)
+        BigtableClient::new(self.channel()).max_decoding_message_size(MOST_MESSAGE_BYTES)
     }
 
     async fn data_request<T>(&self, table: &str, message: T) -> Result<Request<T>, Status> {

@@ -10,10 +10,9 @@ use engine::Patience;
 use futures::TryStreamExt;
 use tonic::{Response, Status, Streaming};
 
-use super::merge::Merger;
+use super::merge::{MergedRow, Merger};
 use super::{Service, back_off};
-use crate::format::row::Row;
-use crate::keys::KeyRange;
+use crate::keys::{KeyRange, quoted};
 
 impl Service {
     /// Keys that cut the table into like pieces, and about how many bytes it has.
@@ -52,7 +51,7 @@ impl<'a> Scan<'a> {
     }
 
     /// At least one more row, or `None` at the end.
-    pub async fn next_rows(&mut self) -> anyhow::Result<Option<Vec<Row>>> {
+    pub async fn next_rows(&mut self) -> anyhow::Result<Option<Vec<MergedRow>>> {
         let mut patience = Patience::new(self.service.max_stall);
         loop {
             let status = match patience.watch("rows from Bigtable", self.receive()).await? {
@@ -102,12 +101,12 @@ impl<'a> Scan<'a> {
         }
     }
 
-    fn merge(&mut self, response: ReadRowsResponse) -> anyhow::Result<Vec<Row>> {
+    fn merge(&mut self, response: ReadRowsResponse) -> anyhow::Result<Vec<MergedRow>> {
         let mut rows = Vec::new();
         for chunk in response.chunks {
             if let Some(row) = self.merger.add(chunk)? {
-                ensure!(row.key > self.reached, "the row {:?} is out of order", row.key);
-                self.reached = row.key.clone();
+                ensure!(*row.key() > self.reached, "the row {} is out of order", quoted(row.key()));
+                self.reached = row.key().clone();
                 rows.push(row);
             }
         }

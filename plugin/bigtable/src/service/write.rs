@@ -1,24 +1,42 @@
 //! Writing cells in batches. Each has its timestamp, so writing one twice changes nothing.
 
-use anyhow::{Context, bail};
-use bigtable_data::google::bigtable::v2::mutate_rows_request::Entry;
-use bigtable_data::google::bigtable::v2::mutation::{self, SetCell};
-use bigtable_data::google::bigtable::v2::{MutateRowsRequest, Mutation};
+use anyhow::{Context, bail, ensure};
+use bigtable_data::google::bigtable::v2::MutateRowsResponse;
+use bytes::Bytes;
 use engine::Patience;
-use tonic::{Code, Status};
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic::{Code, Status, Streaming};
+use tonic_prost::ProstCodec;
 
 use super::{Service, back_off};
+use crate::format::protobuf::{self, Value};
 use crate::format::row::Cell;
+use crate::keys::quoted;
 
-/// Far below the limits of a request, which are 100,000 mutations and 256 MiB: a mutation takes much memory.
+const MUTATE_ROWS: &str = "/google.bigtable.v2.Bigtable/MutateRows";
+/// Far below the limits of a request, which are 100,000 mutations and 256 MiB.
 const BATCH_CELLS: usize = 2500;
 const BATCH_BYTES: u64 = 1 << 20;
 /// An entry that is simply wrong can fail as `Internal` too.
 const MOST_INTERNAL_FAILURES: u8 = 5;
 
+/// Google's `MutateRowsRequest`, with its entries encoded already. On the wire, a message and its bytes are the same.
+#[derive(prost::Message)]
+struct Request {
+    #[prost(string, tag = "1")]
+    table_name: String,
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    entries: Vec<Bytes>,
+    #[prost(string, tag = "3")]
+    app_profile_id: String,
+}
+
 #[derive(Default)]
 pub struct Batch {
-    entries: Vec<Entry>,
+    /// One `MutateRowsRequest.Entry` after another.
+    entries: Vec<u8>,
+    starts: Vec<usize>,
+    last_key: Vec<u8>,
     cells: usize,
     pub bytes: u64,
     /// The rows that end in this batch. A large row spans several.
@@ -27,20 +45,29 @@ pub struct Batch {
 
 impl Batch {
     /// `now_millis` stands in for HBase's "latest" timestamp.
-    pub fn push(&mut self, cell: Cell, now_millis: i64) -> anyhow::Result<()> {
-        self.cells += 1;
-        self.bytes += cell.size() as u64;
+    pub fn push(&mut self, key: &[u8], cell: Cell, now_millis: i64) -> anyhow::Result<()> {
         let millis = if cell.millis == i64::MAX { now_millis } else { cell.millis };
-        let timestamp_micros = (millis.checked_mul(1000).filter(|&micros| micros >= 0))
-            .with_context(|| format!("the row {:?} has the timestamp {millis}, which is out of range", cell.row))?;
-        let family_name = str::from_utf8(&cell.family).context("a family's name is not text")?.to_owned();
-        let set = SetCell { family_name, column_qualifier: cell.qualifier, timestamp_micros, value: cell.value };
-        let mutation = Mutation { mutation: Some(mutation::Mutation::SetCell(set)) };
-        match self.entries.last_mut() {
-            Some(entry) if entry.row_key == cell.row => entry.mutations.push(mutation),
-            _ => self.entries.push(Entry { row_key: cell.row, mutations: vec![mutation], idempotency: None }),
+        let micros = (millis.checked_mul(1000).filter(|&micros| micros >= 0))
+            .with_context(|| format!("the row {} has the timestamp {millis}, which is out of range", quoted(key)))?;
+        ensure!(str::from_utf8(cell.family).is_ok(), "the row {} has a family whose name is not text", quoted(key));
+        if self.starts.is_empty() || self.last_key != key {
+            key.clone_into(&mut self.last_key);
+            self.starts.push(self.entries.len());
+            protobuf::write(&[(1, Value::Bytes(key))], &mut self.entries);
         }
+        let [family, qualifier, value] = [cell.family, cell.qualifier, cell.value].map(Value::Bytes);
+        let set_cell = [(1, family), (2, qualifier), (3, Value::Number(micros)), (4, value)];
+        let mutation = [(1, Value::Message(&set_cell))];
+        protobuf::write(&[(2, Value::Message(&mutation))], &mut self.entries);
+        self.cells += 1;
+        self.bytes += cell.size(key);
         Ok(())
+    }
+
+    fn into_entries(self) -> impl Iterator<Item = Bytes> {
+        let all = Bytes::from(self.entries);
+        let ends = self.starts.clone().into_iter().skip(1).chain([all.len()]);
+        self.starts.into_iter().zip(ends).map(move |(start, end)| all.slice(start..end))
     }
 
     pub fn is_full(&self) -> bool {
@@ -51,7 +78,7 @@ impl Batch {
 impl Service {
     /// Repeats the entries that fail until all are written.
     pub async fn write(&self, table: &str, batch: Batch) -> anyhow::Result<()> {
-        let mut pending: Vec<(Entry, u8)> = batch.entries.into_iter().map(|entry| (entry, 0)).collect();
+        let mut pending: Vec<(Bytes, u8)> = batch.into_entries().map(|entry| (entry, 0)).collect();
         let mut patience = Patience::new(self.max_stall);
         while !pending.is_empty() {
             let mut answers = vec![None; pending.len()];
@@ -66,7 +93,7 @@ impl Service {
                 if code == Code::Ok {
                     continue;
                 }
-                let task = format!("write the row {:?} to {table}", entry.row_key);
+                let task = format!("write the row {} to {table}", quoted(key_of(&entry)));
                 internal_failures += u8::from(matches!(code, Code::Internal | Code::Unknown));
                 if !super::may_pass(code) || internal_failures == MOST_INTERNAL_FAILURES {
                     bail!("Bigtable refused to {task} ({code:?}: {message})");
@@ -84,12 +111,15 @@ impl Service {
     async fn mutate(
         &self,
         table: &str,
-        entries: Vec<Entry>,
+        entries: Vec<Bytes>,
         answers: &mut [Option<(Code, String)>],
     ) -> Result<(), Status> {
         let (table_name, app_profile_id) = (self.table_name(table), self.app_profile.clone());
-        let message = MutateRowsRequest { table_name, app_profile_id, entries, ..Default::default() };
-        let mut responses = self.data().mutate_rows(self.data_request(table, message).await?).await?.into_inner();
+        let request = self.data_request(table, Request { table_name, entries, app_profile_id }).await?;
+        let mut client = tonic::client::Grpc::new(self.channel());
+        client.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+        let call = client.server_streaming(request, PathAndQuery::from_static(MUTATE_ROWS), ProstCodec::default());
+        let mut responses: Streaming<MutateRowsResponse> = call.await?.into_inner();
         while let Some(response) = responses.message().await? {
             for entry in response.entries {
                 let answer =
@@ -99,5 +129,12 @@ impl Service {
             }
         }
         Ok(())
+    }
+}
+
+fn key_of(mut entry: &[u8]) -> &[u8] {
+    match protobuf::take(&mut entry) {
+        Ok(Some((_, Value::Bytes(key)))) => key,
+        _ => unreachable!("an entry begins with its key"),
     }
 }

@@ -60,4 +60,12 @@ fn a_backup_of_some_rows_or_versions_says_so() {
     for run in [lab.verify(&backup), lab.import(&backup, "--rename users=some")] {
         run.succeeds().says("users was exported with --start-row u").says("with --max-versions 1");
     }
+    lab.run("list").succeeds().says("users  (only --start-row u --max-versions 1)");
+}
+
+#[test]
+fn a_mistyped_folder_is_not_listed_as_empty() {
+    let mut lab = Lab::new();
+    lab.bucket += "s";
+    lab.run("list").exits_with(3).says("there is no folder");
 }

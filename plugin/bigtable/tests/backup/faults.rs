@@ -1,6 +1,7 @@
 use std::sync::mpsc;
 
-use bigtable_admin::google::bigtable::admin::v2::{CreateTableRequest, ListTablesResponse, Table};
+use bigtable_admin::google::bigtable::admin::v2::r#type::Kind;
+use bigtable_admin::google::bigtable::admin::v2::{ColumnFamily, CreateTableRequest, ListTablesResponse, Table, Type};
 use bigtable_data::google::bigtable::v2::read_rows_response::CellChunk;
 use bigtable_data::google::bigtable::v2::read_rows_response::cell_chunk::RowStatus;
 use bigtable_data::google::bigtable::v2::row_range::StartKey;
@@ -61,9 +62,11 @@ fn a_scan_survives_split_cells_resets_breaks_and_throttling() {
     ]);
     let lab = Lab::on(&fake.host);
     let backup = lab.export("--app-profile batch");
-    let rows = properties::rows(&std::fs::read(&lab.parts(&format!("{backup}/t"))[0]).unwrap(), 1).unwrap();
-    let cells = rows.iter().flat_map(|row| &row.cells);
-    let cells: Vec<_> = cells.map(|cell| (&cell.row[..], &cell.family[..], cell.millis, &cell.value[..])).collect();
+    let blocks = properties::blocks(&std::fs::read(&lab.parts(&format!("{backup}/t"))[0]).unwrap(), 1).unwrap();
+    let rows = properties::rows(&blocks);
+    let cells =
+        rows.iter().flat_map(|row| row.cells.iter().map(|cell| (row.key, cell.family, cell.millis, cell.value)));
+    let cells: Vec<_> = cells.collect();
     let wanted = [
         ("a", "f", 2, "first"),
         ("a", "z", 2, "abcdef"),
@@ -95,6 +98,18 @@ fn a_scan_that_cannot_go_on_leaves_no_marker() {
         lab.run("export --max-stall 2s").exits_with(3).says(cause);
         lab.run("list").says("unfinished");
     }
+}
+
+#[test]
+fn a_table_with_an_aggregate_family_is_refused() {
+    let value_type = Some(Type { kind: Some(Kind::AggregateType(Default::default())) });
+    let column_families = [("sums".to_owned(), ColumnFamily { gc_rule: None, value_type })].into();
+    let table = Table { name: "tables/t".to_owned(), column_families, ..Default::default() };
+    let fake = FakeBigtable::start(move |method, _| match method {
+        "ListTables" => Reply::of(ListTablesResponse { tables: vec![table.clone()], ..Default::default() }, Code::Ok),
+        _ => Reply::of(table.clone(), Code::Ok),
+    });
+    Lab::on(&fake.host).run("export").exits_with(3).says("sums is an aggregate family");
 }
 
 /// Answers each write with the entries' codes and the call's, and passes on the requests.
@@ -131,9 +146,11 @@ fn only_failed_and_unanswered_entries_are_repeated() {
     let (fake, requests) = writing(move |_| script.next().unwrap());
     let lab = Lab::on(&fake.host);
     lab.make_backup(&[["a", "b", "c"].map(|key| row(key, [vec![]])).into()]);
-    lab.import("made", "").succeeds().says("Imported 3 rows");
+    lab.import("made", "--app-profile batch").succeeds().says("Imported 3 rows");
+    let requests: Vec<_> = requests.try_iter().collect();
+    assert!(requests.iter().all(|request| request.app_profile_id == "batch"));
     let keys = |request: MutateRowsRequest| request.entries.iter().map(|entry| entry.row_key[0] as char).collect();
-    assert_eq!(requests.try_iter().map(keys).collect::<Vec<String>>(), ["abc", "abc", "bc", "c"]);
+    assert_eq!(requests.into_iter().map(keys).collect::<Vec<String>>(), ["abc", "abc", "bc", "c"]);
 }
 
 #[test]
@@ -142,7 +159,7 @@ fn an_entry_that_keeps_failing_is_named() {
         let (fake, requests) = writing(move |_| (vec![code], Code::Ok));
         let lab = Lab::on(&fake.host);
         lab.make_backup(&[vec![row("bad", [vec![]])]]);
-        lab.import("made", "").exits_with(3).says(r#"refused to write the row b"bad""#);
+        lab.import("made", "").exits_with(3).says(r#"refused to write the row "bad""#);
         assert_eq!(requests.try_iter().count(), tries);
     }
 }

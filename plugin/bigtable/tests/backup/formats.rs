@@ -1,7 +1,7 @@
 use bigtable_backup::format::families::{self, Families, Rule};
 use fastrand::Rng;
 
-use crate::properties::{self, rows};
+use crate::properties::{self, blocks, rows};
 use crate::support::{FIXTURE, data, expected};
 
 fn read(name: &str) -> Vec<u8> {
@@ -10,17 +10,17 @@ fn read(name: &str) -> Vec<u8> {
 
 #[test]
 fn every_kind_of_compression_gives_the_same_rows() {
-    let blocks = rows(&read(&format!("{FIXTURE}/users/part-00002-of-00003")), 1).unwrap();
-    assert_eq!(blocks.len(), 101);
+    let packed = blocks(&read(&format!("{FIXTURE}/users/part-00002-of-00003")), 1).unwrap();
+    assert_eq!(rows(&packed).len(), 101);
     for variant in ["record", "uncompressed"] {
-        assert_eq!(rows(&read(&format!("variants/users-part-00002.{variant}")), 1).unwrap(), blocks);
+        assert_eq!(rows(&blocks(&read(&format!("variants/users-part-00002.{variant}")), 1).unwrap()), rows(&packed));
     }
 }
 
 #[test]
 fn a_cut_file_is_refused_unless_it_ends_with_a_block() {
     let file = read(&format!("{FIXTURE}/users/part-00002-of-00003"));
-    let passing: Vec<_> = (0..file.len()).filter(|&cut| rows(&file[..cut], usize::MAX).is_ok()).collect();
+    let passing: Vec<_> = (0..file.len()).filter(|&cut| blocks(&file[..cut], usize::MAX).is_ok()).collect();
     assert_eq!(passing.len(), 4);
     assert!(passing.iter().all(|&cut| file[cut..].starts_with(&[0xff; 4])));
 }
@@ -47,7 +47,7 @@ fn a_block_beyond_the_limit_is_refused_before_it_arrives() {
     let mut file = properties::file(&[]);
     let sync = file[file.len() - 16..].to_vec();
     file.extend([&[0xff; 4][..], &sync, &[1, 0x8c, 0x7f, 0, 0, 0]].concat());
-    assert!(rows(&file, usize::MAX).unwrap_err().contains("above the limit"));
+    assert!(blocks(&file, usize::MAX).unwrap_err().contains("above the limit"));
 }
 
 #[test]

@@ -1,18 +1,24 @@
 //! What holds for any bytes. The fuzzer runs these too.
 
 use bigtable_backup::format::row::Row;
+use bigtable_backup::format::sequence::Block;
 use bigtable_backup::format::{families, sequence};
 
 /// Reads a file that arrives in pieces of this size.
-pub fn rows(bytes: &[u8], piece: usize) -> Result<Vec<Row>, String> {
-    let (mut reader, mut rows) = (sequence::Reader::default(), Vec::new());
+pub fn blocks(bytes: &[u8], piece: usize) -> Result<Vec<Block>, String> {
+    let (mut reader, mut blocks) = (sequence::Reader::default(), Vec::new());
     for piece in bytes.chunks(piece) {
         reader.feed(piece);
-        while let Some(more) = reader.next_rows().map_err(|error| format!("{error:#}"))? {
-            rows.extend(more);
+        while let Some(block) = reader.next_block().map_err(|error| format!("{error:#}"))? {
+            block.rows().map_err(|error| format!("{error:#}"))?;
+            blocks.push(block);
         }
     }
-    reader.finish().map(|()| rows).map_err(|error| error.to_string())
+    reader.finish().map(|()| blocks).map_err(|error| error.to_string())
+}
+
+pub fn rows(blocks: &[Block]) -> Vec<Row<'_>> {
+    blocks.iter().flat_map(|block| block.rows().unwrap()).collect()
 }
 
 pub fn file(rows: &[Row]) -> Vec<u8> {
@@ -23,10 +29,10 @@ pub fn file(rows: &[Row]) -> Vec<u8> {
 }
 
 pub fn sequence_file(bytes: &[u8]) {
-    let whole = rows(bytes, usize::MAX);
-    assert_eq!(whole, rows(bytes, 97));
-    if let Ok(found) = &whole {
-        assert_eq!(rows(&file(found), usize::MAX), whole);
+    let (whole, in_pieces) = (blocks(bytes, usize::MAX), blocks(bytes, 97));
+    assert_eq!(whole.as_deref().map(rows), in_pieces.as_deref().map(rows));
+    if let Ok(found) = whole.as_deref().map(rows) {
+        assert_eq!(rows(&blocks(&file(&found), usize::MAX).unwrap()), found);
     }
 }
 

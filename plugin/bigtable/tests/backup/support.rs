@@ -43,18 +43,12 @@ pub fn sorted(lines: impl IntoIterator<Item = String>) -> Vec<String> {
     lines
 }
 
-pub fn row(key: &str, values: impl IntoIterator<Item = Vec<u8>>) -> Row {
-    let key = bytes::Bytes::from(key.to_owned());
-    let cell = |(value, index): (Vec<u8>, u32)| Cell {
-        row: key.clone(),
-        family: "f".into(),
-        qualifier: index.to_be_bytes().to_vec().into(),
-        millis: 1,
-        kind: PUT,
-        value: value.into(),
-        ..Cell::default()
+pub fn row(key: &str, values: impl IntoIterator<Item = Vec<u8>>) -> Row<'static> {
+    let cell = |(value, index): (Vec<u8>, u32)| {
+        let qualifier = index.to_be_bytes().to_vec().leak();
+        Cell { family: b"f", qualifier, millis: 1, kind: PUT, value: value.leak() }
     };
-    Row { cells: values.into_iter().zip(0..).map(cell).collect(), key }
+    Row { key: key.as_bytes().to_vec().leak(), cells: values.into_iter().zip(0..).map(cell).collect() }
 }
 
 pub struct Lab {
