@@ -40,7 +40,7 @@ impl Job {
 
         let connect = async {
             let source = options.source.clone();
-            let login = crate::rethrow(tokio::task::spawn_blocking(move || Login::from_options(&source)).await)?;
+            let login = engine::joined(tokio::task::spawn_blocking(move || Login::from_options(&source)).await)?;
             let greet = futures::future::OptionFuture::from(client.as_ref().map(|client| client.greet()));
             let (cluster, greeted) = tokio::join!(Cluster::connect(&options.source, login), greet);
             let cluster = Arc::new(cluster?);
@@ -65,7 +65,7 @@ impl Job {
             ensure!(!tables.is_empty(), Failure::usage("--table names no table"));
             Ok((cluster, keyspace, tables))
         };
-        let (cluster, keyspace, tables) = unless_stopped(&context, connect).await?;
+        let (cluster, keyspace, tables) = context.unless_stopped(HOW_TO_RESUME, connect).await?;
         Ok(Job { options, context, cluster, client, keyspace, tables })
     }
 
@@ -80,7 +80,11 @@ impl Job {
     ) -> anyhow::Result<()> {
         let mut failures = Vec::new();
         for typed in &self.tables {
-            let result = match unless_stopped(&self.context, self.cluster.find_table(&self.keyspace, typed)).await {
+            let result = match self
+                .context
+                .unless_stopped(HOW_TO_RESUME, self.cluster.find_table(&self.keyspace, typed))
+                .await
+            {
                 Ok(table) => work(Arc::new(table)).await,
                 Err(error) => Err(error),
             };
@@ -126,11 +130,8 @@ fn check_keys_from(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// For work that leaves nothing to record when the user stops it.
-pub async fn unless_stopped<T>(context: &Context, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    context.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(stopped()))
-}
+pub const HOW_TO_RESUME: &str = "interrupted; the same command resumes, if it has no --restart";
 
 pub fn stopped() -> anyhow::Error {
-    Failure::interrupted("interrupted; the same command resumes, if it has no --restart")
+    Failure::interrupted(HOW_TO_RESUME)
 }

@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use engine::units::{parse_duration, parse_size};
-use engine::{Failure, OutputOptions, Shard};
+use engine::units::parse_size;
+use engine::{Failure, OutputOptions, Shard, parse_max_stall};
 
 use crate::sink::options::{PulsarOptions, SendOptions};
 use crate::source::Span;
@@ -43,12 +43,16 @@ pub struct Options {
     #[arg(long)]
     pub restart: bool,
 
+    /// Leave out a table or shard that its last run in the data folder finished, in place of sending it anew
+    #[arg(long, conflicts_with = "restart")]
+    pub skip_finished: bool,
+
     /// The most rows to read, and to send, in a second, over all shards. Zero or less means no limit
     #[arg(long, value_name = "ROWS", default_value_t = -1, allow_negative_numbers = true)]
     pub max_rows_per_second: i64,
 
     /// Give up, ready to resume, after waiting this long for a server or a consumer
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_stall)]
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_max_stall)]
     pub max_stall: Duration,
 
     /// How much memory may hold keys while they gather into batches
@@ -178,10 +182,6 @@ impl Selection {
 fn parse_token(text: &str) -> Result<i128, &'static str> {
     let last_random_token = (text.parse() == Ok(1u128 << 127)).then_some(i128::MAX);
     text.parse().ok().or(last_random_token).ok_or("expected a whole number, such as -4611686018427387904")
-}
-
-fn parse_stall(text: &str) -> Result<Duration, &'static str> {
-    Some(parse_duration(text)?).filter(|limit| limit.as_secs() >= 1).ok_or("expected at least 1s")
 }
 
 fn parse_memory(text: &str) -> Result<usize, &'static str> {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use engine::units::{parse_duration, parse_size};
-use engine::{Failure, OutputOptions, Shard, did_you_mean};
+use engine::units::parse_size;
+use engine::{Failure, OutputOptions, Shard, did_you_mean, parse_max_stall};
 
 use crate::bucket::Location;
 use crate::keys::{Key, KeyRange, parse_key};
@@ -106,7 +106,7 @@ pub struct Storage {
     pub concurrency: u16,
 
     /// Give up, ready to resume, after waiting this long for a server
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_max_stall)]
     pub max_stall: Duration,
 }
 

@@ -18,7 +18,7 @@ mod part;
 mod service;
 mod work;
 
-use engine::{Context, Failure, OutputOptions, Tool};
+use engine::{Context, OutputOptions, Tool};
 
 pub use cli::BigtableBackup;
 use cli::Command;
@@ -45,8 +45,7 @@ impl Tool for BigtableBackup {
             }
         };
         // Each finished part is on record already, so there is nothing to drain.
-        let ended = context.stop.run_until_cancelled(work).await;
-        ended.unwrap_or_else(|| Err(Failure::interrupted("stopped; run the same command to go on")))
+        context.unless_stopped("stopped; run the same command to go on", work).await
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use engine::units::{HumanBytes, HumanCount};
-use engine::{Context, Meter, RateLimit, Shard};
-use tokio::task::{JoinError, JoinSet};
+use engine::units::{HumanBytes, counted};
+use engine::{Context, Meter, RateLimit, Shard, joined};
+use tokio::task::JoinSet;
 
 use crate::cli::Job;
 
@@ -24,14 +24,6 @@ where
     }
     results.sort_by_key(|(index, _)| *index);
     Ok(results.into_iter().map(|(_, result)| result).collect())
-}
-
-/// A task's panic goes on in the task that awaited it.
-pub fn joined<T>(ended: Result<anyhow::Result<T>, JoinError>) -> anyhow::Result<T> {
-    ended.unwrap_or_else(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(cancelled) => Err(cancelled.into()),
-    })
 }
 
 /// Deals the job's parts out in turn, so that each shard gets some of every table.
@@ -88,7 +80,7 @@ impl Flow {
     }
 
     pub fn summary(&self) -> String {
-        format!("{} rows ({} of cells)", HumanCount(self.rows.count()), HumanBytes(self.bytes.count()))
+        format!("{} ({} of cells)", counted(self.rows.count(), "row"), HumanBytes(self.bytes.count()))
     }
 }
 

@@ -56,10 +56,6 @@ impl<S: State> Journal<S> {
         bail!("another process is using {}; wait for it to end, or stop it", folder.display())
     }
 
-    pub fn load(&self) -> anyhow::Result<Option<S>> {
-        read(&self.folder)
-    }
-
     /// Whatever `state` describes must be on disk already.
     pub fn save(&self, state: &S) -> anyhow::Result<()> {
         files::replace(&self.folder.join(JOURNAL), &encode(state)?)
@@ -113,12 +109,13 @@ mod tests {
     fn one_owner_at_a_time_saves_a_private_file() {
         let folder = tempfile::tempdir().unwrap();
         let journal = Journal::<Rows>::lock(folder.path()).unwrap();
-        assert_eq!(journal.load().unwrap(), None);
+        assert_eq!(read::<Rows>(folder.path()).unwrap(), None);
         journal.save(&Rows(vec![1, 2])).unwrap();
         assert!(is_locked(folder.path()));
         assert!(Journal::<Rows>::lock(folder.path()).err().unwrap().to_string().contains("another process"));
         drop(journal);
-        assert_eq!(Journal::<Rows>::lock(folder.path()).unwrap().load().unwrap(), Some(Rows(vec![1, 2])));
+        Journal::<Rows>::lock(folder.path()).unwrap();
+        assert_eq!(read(folder.path()).unwrap(), Some(Rows(vec![1, 2])));
         assert_eq!(folder.path().join(JOURNAL).metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
 

@@ -17,7 +17,7 @@ use tracing::dispatcher::{DefaultGuard, set_default, with_default};
 
 use crate::console::LogFormat;
 use crate::metrics::MetricsServer;
-use crate::{CancellationToken, Console, Exit, Failure, OutputOptions, Progress, watch};
+use crate::{CancellationToken, Console, Exit, Failure, OutputOptions, Progress, usage, watch};
 
 /// A command-line tool. Its clap tree is the only declaration of its flags.
 pub trait Tool: clap::Parser {
@@ -36,6 +36,17 @@ pub struct Context {
     pub stop: CancellationToken,
     pub console: Console,
     pub progress: Progress,
+}
+
+impl Context {
+    /// For work that has nothing to drain when the user stops it. `advice` says how to go on.
+    pub async fn unless_stopped<T>(
+        &self,
+        advice: &str,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        self.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(Failure::interrupted(advice)))
+    }
 }
 
 pub struct Invocation {
@@ -115,11 +126,9 @@ fn unless_panicked(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<
 fn parse_and_run<T: Tool>(invocation: Invocation, progress: &Progress, format: &mut LogFormat) -> anyhow::Result<()> {
     let Invocation { arguments, client_conf, stop } = invocation;
     let name = T::command().get_name().to_owned();
-    let tool = match T::try_parse_from(std::iter::once(OsString::from(&name)).chain(arguments)) {
+    let tool = match T::try_parse_from(std::iter::once(OsString::from(&name)).chain(arguments.clone())) {
         Ok(tool) => tool,
-        Err(error) if error.use_stderr() => {
-            return Err(Failure::usage(error.to_string().trim_start_matches("error: ").trim_end()));
-        }
+        Err(error) if error.use_stderr() => return Err(usage::failure(&T::command(), &arguments, &error)),
         Err(help) => {
             let _ = help.print();
             return Ok(());
@@ -163,6 +172,8 @@ mod tests {
     struct Sample {
         #[arg(long)]
         panic: bool,
+        #[arg(long, num_args = 0..=1, value_parser = crate::secret::parse)]
+        password: Option<crate::secret::SecretString>,
         #[command(flatten)]
         output: OutputOptions,
     }
@@ -189,6 +200,17 @@ mod tests {
         let ending = run(&["--nope"]);
         assert_eq!(ending.exit, Exit::Usage);
         assert!(ending.message.unwrap().contains("--nope"));
+    }
+
+    #[test]
+    fn a_secret_that_looks_like_a_flag_is_not_repeated() {
+        for secret in ["--hunter2", "--hunter2=x", "-Zhunter2"] {
+            assert_eq!(
+                run(&["--password", secret]).message.unwrap(),
+                "the word after --password is not a flag; if it is the value, write --password=VALUE"
+            );
+        }
+        assert!(run(&["--password", "--verbose", "--nope"]).message.unwrap().contains("--nope"));
     }
 
     #[test]

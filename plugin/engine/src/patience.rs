@@ -1,22 +1,30 @@
 //! Waiting that is never silent and never endless.
 
 use std::fmt::Display;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::bail;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
 
-use crate::units::human_duration;
+use crate::Locked;
+use crate::units::{human_duration, parse_duration};
 
 /// A hiccup shorter than this is worth only a verbose line.
 const FIRST_NOTICE: Duration = Duration::from_secs(2);
 const NOTICE_PERIOD: Duration = Duration::from_secs(30);
 
-/// Tracks one stall at a time: backs off, says what is awaited, and gives up at the limit.
+/// The clap value parser of `--max-stall`.
+pub fn parse_max_stall(text: &str) -> Result<Duration, &'static str> {
+    Some(parse_duration(text)?).filter(|limit| limit.as_secs() >= 1).ok_or("expected at least 1s")
+}
+
+/// Tracks one stall at a time: backs off, says what is awaited, and gives up at the limit. Tasks that share one are
+/// stalled only while none of them progresses.
 pub struct Patience {
     limit: Duration,
-    stall: Option<Stall>,
+    stall: Mutex<Option<Stall>>,
 }
 
 struct Stall {
@@ -28,17 +36,18 @@ struct Stall {
 impl Patience {
     /// `limit` is the tool's `--max-stall`.
     pub fn new(limit: Duration) -> Patience {
-        Patience { limit, stall: None }
+        Patience { limit, stall: Mutex::new(None) }
     }
 
     /// The work moved: the next wait starts a new stall.
-    pub fn progressed(&mut self) {
-        self.stall = None;
+    pub fn progressed(&self) {
+        *self.stall.locked() = None;
     }
 
     /// Notes that the caller is still waiting for `awaited`, and returns how long to back off.
-    pub fn waiting_for(&mut self, awaited: impl Display) -> anyhow::Result<Duration> {
-        let stall = self.stall.get_or_insert_with(|| {
+    pub fn waiting_for(&self, awaited: impl Display) -> anyhow::Result<Duration> {
+        let mut stall = self.stall.locked();
+        let stall = stall.get_or_insert_with(|| {
             tracing::debug!("waiting for {awaited}");
             let delays = ExponentialBuilder::new()
                 .with_min_delay(Duration::from_millis(50))
@@ -59,13 +68,13 @@ impl Patience {
     }
 
     /// Like [`Patience::waiting_for`], and sleeps.
-    pub async fn back_off(&mut self, awaited: impl Display) -> anyhow::Result<()> {
+    pub async fn back_off(&self, awaited: impl Display) -> anyhow::Result<()> {
         tokio::time::sleep(self.waiting_for(awaited)?).await;
         Ok(())
     }
 
     /// Awaits `work`, which has no deadline of its own, as part of the current stall.
-    pub async fn watch<T>(&mut self, awaited: impl Display, work: impl Future<Output = T>) -> anyhow::Result<T> {
+    pub async fn watch<T>(&self, awaited: impl Display, work: impl Future<Output = T>) -> anyhow::Result<T> {
         let mut work = std::pin::pin!(work);
         loop {
             match tokio::time::timeout(Duration::from_secs(1), &mut work).await {
@@ -82,7 +91,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn gives_up_at_the_limit_counted_from_the_last_progress() {
-        let mut patience = Patience::new(Duration::from_secs(60));
+        let patience = Patience::new(Duration::from_secs(60));
         patience.back_off("the broker").await.unwrap();
         tokio::time::sleep(Duration::from_secs(59)).await;
         patience.progressed();

@@ -8,10 +8,8 @@ pub enum Backslashes {
     Dsbulk,
 }
 
-/// Refuses a field that may stand for another value. `row` is the row as written.
-pub fn check(stated: Option<Backslashes>, field: &str, row: &[u8]) -> Result<(), &'static str> {
-    // Only a field without quotes is a slice of its row.
-    let is_quoted = !row.as_ptr_range().contains(&field.as_ptr());
+/// Refuses a field that may stand for another value.
+pub fn check(stated: Option<Backslashes>, field: &str, is_quoted: bool) -> Result<(), &'static str> {
     match stated {
         // cqlsh escapes a value, and Python's CSV writer then doubles each backslash or, before 3.10, adds quotes.
         None if has_only_escapes(field, r"\\") || (is_quoted && has_only_escapes(field, r"\")) => {

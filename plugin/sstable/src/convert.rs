@@ -1,12 +1,12 @@
 //! The two phases, each on all cores: read, encode and sort; then merge and write.
 
 use std::panic::resume_unwind;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::thread;
 
 use anyhow::Context as _;
 use engine::user_csv::Batch;
-use engine::{CancellationToken, Context, Shard};
+use engine::{CancellationToken, Context, Locked, Shard};
 
 use crate::encode::{Encoder, Refusal};
 use crate::format::{Layout, Writer, Written};
@@ -65,7 +65,7 @@ pub fn convert(job: &Job, output: &Output, context: &Context) -> anyhow::Result<
     let rejects = Rejects::new(&output.draft_rejects(), job.max_errors, context.progress.meter("rejected", "rows"));
     let (input, rejects) = (Mutex::new(input), Mutex::new(rejects));
     let sorted = conversion.in_parallel(conversion.threads, |_| conversion.read_and_sort(&input, &rejects))?;
-    let rejected = rejects.into_inner().unwrap_or_else(PoisonError::into_inner).finish()?;
+    let rejected = rejects.into_inner().expect("no thread panicked").finish()?;
 
     let (mut runs, mut total) = (Vec::new(), Tally { fingerprint: conversion.fingerprint(), ..Tally::default() });
     for (thread_runs, tally) in sorted {
@@ -88,7 +88,7 @@ impl Conversion<'_> {
         let (mut batch, mut tally) = (Batch::default(), Tally::default());
         loop {
             anyhow::ensure!(!self.halt.is_cancelled(), "stopped");
-            let Some(ticket) = lock(input).read(&mut batch)? else { return Ok((sorter.finish(), tally)) };
+            let Some(ticket) = input.locked().read(&mut batch)? else { return Ok((sorter.finish(), tally)) };
             let mut bad_rows = Vec::new();
             for (row, sequence) in batch.rows().zip(ticket.first_row..) {
                 let emit = |record: &Record| {
@@ -110,7 +110,7 @@ impl Conversion<'_> {
                     }
                 }
             }
-            lock(rejects).add(ticket, batch.layout(), bad_rows)?;
+            rejects.locked().add(ticket, batch.layout(), bad_rows)?;
             sorter.make_room().with_context(|| format!("cannot sort in {}", folder.display()))?;
         }
     }
@@ -178,10 +178,6 @@ impl Conversion<'_> {
         });
         first_error.into_inner().map_or(Ok(values), Err)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn hash(parts: &[&[u8]]) -> u64 {

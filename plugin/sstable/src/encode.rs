@@ -80,8 +80,7 @@ impl Values {
 struct Input<'a> {
     job: &'a Job,
     fields: Fields<'a>,
-    /// The row as written, if it has a backslash.
-    with_backslash: Option<&'a [u8]>,
+    has_backslash: bool,
     sequence: u64,
 }
 
@@ -89,24 +88,26 @@ impl Input<'_> {
     /// Appends the column's value, or returns false for null.
     #[inline]
     fn read(&self, column: &StoredColumn, out: &mut Vec<u8>) -> Result<bool, String> {
-        let (field, reader, default) = match &self.job.sources[column.index] {
-            Source::Field { index, reader, default } => (self.fields.get(*index), reader, default),
+        let (index, reader, default) = match &self.job.sources[column.index] {
+            Source::Field { index, reader, default } => (*index, reader, default),
             Source::NewTimeUuid(generator) => {
                 out.extend_from_slice(&generator.nth(self.sequence));
                 return Ok(true);
             }
             Source::Absent => return Ok(false),
         };
-        let null = self.job.null_text.as_str();
+        let (field, null) = (self.fields.get(index), self.job.null_text.as_str());
         let is_null = match column.data_type.is_text() {
             true => field == null,
             false => field.trim_ascii().is_empty() || field.trim_ascii() == null,
         };
         let result = match (is_null, default) {
-            (false, _) => match self.with_backslash.map(|row| backslashes::check(self.job.backslashes, field, row)) {
-                Some(Err(doubt)) => Err(doubt.to_owned()),
-                _ => reader.read(&column.data_type, field, out),
-            },
+            (false, _) if self.has_backslash => {
+                backslashes::check(self.job.backslashes, field, self.fields.is_quoted(index))
+                    .map_err(str::to_owned)
+                    .and_then(|()| reader.read(&column.data_type, field, out))
+            }
+            (false, _) => reader.read(&column.data_type, field, out),
             (true, Some(default)) => {
                 out.extend_from_slice(default);
                 Ok(())
@@ -128,8 +129,7 @@ impl<'a> Encoder<'a> {
     #[inline]
     pub fn encode(&mut self, row: Row, sequence: u64, mut emit: impl FnMut(&Record)) -> Result<bool, Refusal> {
         let fields = row.fields().map_err(|malformed| Refusal::NoKey(malformed.to_string()))?;
-        let with_backslash = Some(row.raw()).filter(|raw| raw.contains(&b'\\'));
-        let row = Input { job: self.job, fields, with_backslash, sequence };
+        let row = Input { job: self.job, fields, has_backslash: row.raw().contains(&b'\\'), sequence };
         self.read_key(&row).map_err(Refusal::NoKey)?;
         let Some(position) = self.ring.position(&self.key) else { return Ok(false) };
         let has_row = self.read_rest(&row).map_err(Refusal::Other)?;

@@ -33,6 +33,7 @@ impl<'a> Input<'a> {
         let size =
             |path: &Path| path.metadata().ok().filter(|found| found.is_file() && path != "-").map(|file| file.len());
         let reader = open(job, &job.files[0], None)?;
+        job.check_ignored(reader.layout())?;
         let written = written_columns(job, reader.layout());
         for path in job.files[1..].iter().filter(|path| size(path).is_some() || (!path.exists() && *path != "-")) {
             open(job, path, Some(&written))?;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail, ensure};
 use cql::{Partitioner, Scalar};
 use engine::user_csv::{self, Header, Wanted};
-use engine::{Shard, did_you_mean};
+use engine::{Failure, Shard, did_you_mean};
 use jiff::tz::TimeZone;
 
 use crate::backslashes::Backslashes;
@@ -19,6 +19,7 @@ use crate::time_uuids::TimeUuids;
 use crate::value::{DateFormat, ValueReader};
 
 const MAX_DEFINITION_BYTES: u64 = 16 << 20;
+const EPOCH_SECONDS_OR_MILLIS: std::ops::Range<i64> = 100_000_000..10_000_000_000_000;
 const LEAST_MEMORY: u64 = 1 << 20;
 
 pub struct Job {
@@ -27,6 +28,8 @@ pub struct Job {
     pub sources: Vec<Source>,
     /// The columns to look for in the files, and whether a file must have them.
     fields: Vec<(String, bool)>,
+    /// As typed for `--ignore-columns`.
+    ignored: Vec<String>,
     pub files: Vec<PathBuf>,
     pub csv: user_csv::Options,
     pub backslashes: Option<Backslashes>,
@@ -82,6 +85,7 @@ impl Job {
         Ok(Job {
             sources: form.sources(reading)?,
             fields: form.fields.iter().map(|field| (field.name.clone(), field.column.is_some_and(is_key))).collect(),
+            ignored: reading.ignore_columns.iter().map(|name| name.trim().to_owned()).collect(),
             csv: user_csv::Options {
                 delimiter: reading.delimiter,
                 header: form.header,
@@ -105,6 +109,17 @@ impl Job {
 
     pub fn wanted(&self) -> Vec<Wanted<'_>> {
         self.fields.iter().map(|(name, required)| Wanted { name, required: *required }).collect()
+    }
+
+    /// Refuses a name to ignore that is neither the table's nor the file's, if it may be a slip for a column.
+    pub fn check_ignored(&self, file: &user_csv::Layout) -> anyhow::Result<()> {
+        let is_in_file =
+            |name| self.fields.iter().position(|field| field.0 == name).is_some_and(|index| file.has(index));
+        for name in self.ignored.iter().filter(|name| self.table.find(name).is_none() && !is_in_file(name.as_str())) {
+            let near = did_you_mean(name, self.table.column_names());
+            ensure!(near.is_empty(), Failure::usage(format!("--ignore-columns: there is no column {name}{near}")));
+        }
+        Ok(())
     }
 }
 
@@ -229,6 +244,10 @@ fn liveness(writing: &Writing, table: &Table) -> anyhow::Result<Liveness> {
         ttl.saturating_add(now.as_second() as u64) < i32::MAX as u64,
         "a TTL of {ttl} seconds ends after 2038-01-19, the last expiry that this SSTable format holds; lower --ttl"
     );
+    if let Some(micros) = writing.timestamp.filter(|micros| EPOCH_SECONDS_OR_MILLIS.contains(micros)) {
+        let time = jiff::Timestamp::from_microsecond(micros)?;
+        tracing::warn!("--timestamp counts microseconds, so {micros} is {time:.0}, and any later write or delete wins");
+    }
     Ok(Liveness {
         timestamp: writing.timestamp.unwrap_or(now.as_microsecond()),
         now: now.as_second() as i32,

@@ -55,7 +55,7 @@ impl Tool for CsvToSstable {
                 let _ = std::fs::remove_dir_all(output.work_folder());
                 return Err(Failure::interrupted("stopped; nothing was written"));
             }
-            joined = &mut work => joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?,
+            ended = &mut work => engine::joined(ended)?,
         };
         let bytes = output.publish(&outcome.written.drafts, outcome.fingerprint)?;
         summary::announce(&job, &output, &outcome, bytes, &context)

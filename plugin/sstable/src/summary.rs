@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use engine::units::{HumanBytes, HumanCount};
+use engine::units::{HumanBytes, counted};
 use engine::{Context, Failure};
 
 use crate::convert::Outcome;
@@ -46,10 +46,6 @@ pub fn announce(job: &Job, output: &Output, outcome: &Outcome, bytes: u64, conte
     progress.report("rejects", output.rejects.to_string_lossy());
     let (count, folder) = (counted(*rejected, "bad row"), output.rejects.display());
     Err(Failure::incomplete(format!("left out {count}, kept in {folder}; {REASONS} there says why")))
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
 fn how_to_load(keyspace: &str, table: &str, folder: &Path) -> String {

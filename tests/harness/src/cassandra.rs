@@ -317,10 +317,6 @@ impl Cassandra {
         tool
     }
 
-    pub fn sstabledump(&self) -> Command {
-        self.tool("SSTableExport", "")
-    }
-
     fn tool(&self, class: &str, more_class_path: &str) -> Command {
         let mut java = java_in(self.folder.path(), &self.version);
         java.args(QUICK_START).args(["-Xmx512m", "-cp"]);

@@ -17,7 +17,6 @@ const OPENED_PACKAGES: &str =
 pub struct PulsarCli {
     home: Scratch,
     version: String,
-    jvm_options: Vec<String>,
 }
 
 impl PulsarCli {
@@ -25,7 +24,7 @@ impl PulsarCli {
         let home = Scratch::new();
         home.write("conf/client.conf", client_conf);
         fs::create_dir(home.join("tmp")).expect("the home is writable");
-        Self { home, version: version.to_owned(), jvm_options: Vec::new() }
+        Self { home, version: version.to_owned() }
     }
 
     /// Installs a NAR as an operator does, and enables the command factory `name`.
@@ -34,12 +33,6 @@ impl PulsarCli {
         self.home.write(Path::new("cliextensions").join(nar.file_name().expect("a NAR is a file")), contents);
         let conf = fs::read_to_string(self.home.join("conf/client.conf")).expect("client.conf was written");
         self.home.write("conf/client.conf", format!("{conf}\ncustomCommandFactories={name}\n"));
-        self
-    }
-
-    /// As `PULSAR_EXTRA_OPTS`.
-    pub fn with_jvm_option(mut self, option: &str) -> Self {
-        self.jvm_options.push(option.to_owned());
         self
     }
 
@@ -68,7 +61,7 @@ impl PulsarCli {
         java.current_dir(self.home.path()).args(QUICK_START).args(["-Xmx128m", NO_LOGGER_WARNING]);
         java.arg(format!("-Duser.home={}", self.home.path().display()));
         java.arg(format!("-Djava.io.tmpdir={}", self.home.join("tmp").display()));
-        java.args(&self.jvm_options).args(["-cp", &maven::pulsar_tools(&self.version).class_path()]);
+        java.args(["-cp", &maven::pulsar_tools(&self.version).class_path()]);
         java
     }
 }

@@ -62,10 +62,8 @@ pub struct Outcome {
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     prerequisites::check(&[JDK, MAVEN])?;
-    for name in ["cassandra-cdc", "csv-to-sstable"] {
-        crate::bench::release_binary(name)?;
-    }
-    let Outcome { backfills, faults, missing, repeated } = run_with(options, &harness::target_dir().join("release"))?;
+    let binaries = crate::bench::release_build()?.folder;
+    let Outcome { backfills, faults, missing, repeated } = run_with(options, &binaries)?;
     let share = repeated as f64 * 100.0 / (backfills * u64::from(options.keys)) as f64;
     println!("{backfills} backfills of {} keys met {faults:?}", options.keys);
     println!("{missing} keys missing, {repeated} repeated ({share:.2}%)");

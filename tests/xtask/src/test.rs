@@ -51,7 +51,14 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         step("javac");
         Bridge::compile()?;
         step("clippy");
-        execute(cargo().args(["clippy", "--workspace", "--all-targets", "--", "--deny=warnings"]))?;
+        execute(cargo().args([
+            "clippy",
+            "--workspace",
+            "--all-targets",
+            "--features=fuzz/targets",
+            "--",
+            "--deny=warnings",
+        ]))?;
     }
     // One selection of packages throughout gives one set of features, so that nothing is compiled twice.
     step("build");

@@ -4,15 +4,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use engine::Meter;
 use engine::journal::Journal;
+use engine::{Locked, Meter};
 use tokio::sync::{Notify, watch};
 
 use super::ledger::Ledger;
 use super::plan::Plan;
 use super::state::{Input, Origin, Pending, Stage, State};
 use super::window::{Flush, Window};
-use crate::Locked;
 use crate::event::Encoder;
 use crate::event::route::Slots;
 use crate::job::Job;

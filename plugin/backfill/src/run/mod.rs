@@ -23,7 +23,7 @@ use state::Stage;
 pub use state::State;
 pub use status::{StatusOptions, status};
 
-use crate::job::{Job, unless_stopped};
+use crate::job::{HOW_TO_RESUME, Job};
 use crate::options::Options;
 use crate::spool::Folder;
 use crate::table::Table;
@@ -81,7 +81,7 @@ impl Run<'_> {
     /// Returns whether there was anything to run.
     async fn plan_and_run(&mut self, table: Arc<Table>, report: &mut serde_json::Value) -> anyhow::Result<bool> {
         let Job { options, context, .. } = self.job;
-        let plan = unless_stopped(context, Plan::make(self.job, table)).await?;
+        let plan = context.unless_stopped(HOW_TO_RESUME, Plan::make(self.job, table)).await?;
         if let Some(survey) = &plan.survey {
             report["topic"] = survey.name.to_string().into();
             report["batching"] = survey.decision.batching.name().into();
@@ -159,7 +159,7 @@ fn amend_journal(folder: &Folder, amend: impl FnOnce(&mut State)) -> anyhow::Res
         return Ok(());
     }
     let journal = Journal::<State>::lock(&folder.state())?;
-    let Ok(Some(mut state)) = journal.load() else { return Ok(()) };
+    let Ok(Some(mut state)) = State::read(folder) else { return Ok(()) };
     amend(&mut state);
     journal.save(&state)
 }

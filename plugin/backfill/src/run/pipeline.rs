@@ -13,7 +13,7 @@ use super::feed::Feed;
 use super::intake::{Gathering, Intake};
 use super::plan::Plan;
 use super::state::{Origin, Stage, State, TopicIdentity};
-use crate::job::Job;
+use crate::job::{HOW_TO_RESUME, Job};
 use crate::options::Options;
 use crate::sink::{Batching, Earlier, Pacing, Publisher, Topic};
 use crate::source::{Lookup, Unreadable};
@@ -35,7 +35,7 @@ pub struct Outcome {
 
 pub async fn run(job: &Job, plan: &Plan, journal: Journal<State>, mut state: State) -> anyhow::Result<Outcome> {
     let Job { options, context, .. } = job;
-    let topic = crate::job::unless_stopped(context, plan.open_topic(job)).await?;
+    let topic = context.unless_stopped(HOW_TO_RESUME, plan.open_topic(job)).await?;
     if let Some(now) = topic.as_ref().and_then(|topic| Plan::topic_identity(job, &topic.survey())) {
         let (created, subscriptions) = state.topic.map_or((None, None), |then| (then.created, then.subscriptions));
         let (created, subscriptions) = (now.created.or(created), now.subscriptions.or(subscriptions));
@@ -66,7 +66,7 @@ pub async fn run(job: &Job, plan: &Plan, journal: Journal<State>, mut state: Sta
     });
     let mut reading = JoinSet::from_iter([feed.run(intake.clone())]);
     let work = async {
-        let read = async { crate::rethrow(reading.join_next().await.expect("one task")) };
+        let read = async { engine::joined(reading.join_next().await.expect("one task")) };
         let send = async {
             match publisher.as_mut().zip(topic.as_deref()) {
                 Some((publisher, topic)) => send(&intake, publisher, topic, options).await,
@@ -95,8 +95,8 @@ pub async fn run(job: &Job, plan: &Plan, journal: Journal<State>, mut state: Sta
         let mut problems = Vec::from_iter(describe(&unreadable, options));
         let Some(backlog) = publisher.as_ref().map(Publisher::backlog) else { return Ok(Outcome { state, problems }) };
         if options.send.wait {
-            let waited = context.stop.run_until_cancelled(backlog.wait_until_consumed(options.max_stall)).await;
-            waited.ok_or_else(|| Failure::interrupted("interrupted while waiting for the consumers"))??;
+            let consumed = backlog.wait_until_consumed(options.max_stall);
+            context.unless_stopped("interrupted while waiting for the consumers", consumed).await?;
             intake.amend(|state| state.stage = Stage::Finished);
             state = checkpoint(&intake).await?;
         }
@@ -135,7 +135,7 @@ fn describe(unreadable: &[Unreadable], options: &Options) -> Option<String> {
 
 async fn checkpoint(intake: &Arc<Intake>) -> anyhow::Result<State> {
     let intake = intake.clone();
-    crate::rethrow(spawn_blocking(move || intake.checkpoint()).await)
+    engine::joined(spawn_blocking(move || intake.checkpoint()).await)
 }
 
 async fn keep_checkpointing(intake: &Arc<Intake>) -> anyhow::Error {

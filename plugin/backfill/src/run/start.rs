@@ -12,7 +12,7 @@ use tokio::task::{block_in_place, spawn_blocking};
 use super::plan::Plan;
 use super::resume;
 use super::state::{Identity, Input, Origin, Pending, Stage, State, TopicIdentity, job_name};
-use crate::job::{Job, stopped, unless_stopped};
+use crate::job::{HOW_TO_RESUME, Job, stopped};
 use crate::sink::Survey;
 use crate::source::{RangeQuery, Span};
 use crate::spool::{self, Dialect, ExportFile, Folder, Format, Reader, user_keys};
@@ -235,7 +235,7 @@ impl Plan {
             })?;
             Ok(Some(file))
         });
-        unless_stopped(&job.context, async { crate::rethrow(read.await) }).await
+        job.context.unless_stopped(HOW_TO_RESUME, async { engine::joined(read.await) }).await
     }
 
     /// Reads the files through once, so that a cut or a bad row is found before anything is sent.

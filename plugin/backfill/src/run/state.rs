@@ -164,10 +164,10 @@ impl State {
         self.pending.iter().any(|pending| matches!(pending.input, Input::Scan(_)))
     }
 
-    /// Whether an earlier run of the same command finished this table, but not all of its others.
+    /// Whether an earlier run finished this table as a part of the job at hand, which has other tables or shards left.
     pub fn is_done_within(&self, job: &Job) -> bool {
         let end = if job.options.export.export_only { Stage::Exported } else { Stage::Finished };
-        self.stage == end && self.job.is_some() && self.job == job_name(job)
+        self.stage == end && (job.options.skip_finished || (self.job.is_some() && self.job == job_name(job)))
     }
 
     /// How much is read, and how much is sent, each from 0 to 1.

@@ -6,12 +6,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Context;
-use engine::{Patience, Progress, Shard};
+use engine::{Locked, Patience, Progress, Shard};
 
 use super::Topic;
 use super::admin::{Admin, InternalStats, Stats, Subscription};
 use super::tally::Tally;
-use crate::Locked;
 
 /// The longest pause between two looks while something waits on the backlog.
 pub const POLL_PAUSE: Duration = Duration::from_millis(250);
@@ -124,7 +123,7 @@ impl Backlog {
     pub async fn wait_until_consumed(&self, max_stall: Duration) -> anyhow::Result<()> {
         let survey = self.topic.survey();
         let (admin, parts) = (survey.admin.as_ref().context("--wait needs Pulsar's REST API")?, survey.parts());
-        let (meter, mut patience) = (self.progress.meter("consumed", "events"), Patience::new(max_stall));
+        let (meter, patience) = (self.progress.meter("consumed", "events"), Patience::new(max_stall));
         let (mut start, mut drained, mut was_behind) = (None, 0, Vec::new());
         loop {
             let awaited = match tokio::try_join!(self.look(admin, false), admin.internal_stats(&parts)) {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use engine::{Meter, Patience};
+use engine::{Locked, Meter, Patience};
 use pulsar::proto::base_command::Type;
 use pulsar::proto::{CommandProducer, CommandSendReceipt};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
@@ -18,7 +18,6 @@ use super::entry::{Entry, EntryWriter};
 use super::frame::Frame;
 use super::tally::Tally;
 use super::{Topic, TopicName};
-use crate::Locked;
 
 /// A broker stops reading at 1,000 unanswered sends; more than that waits in the socket and keeps it busy.
 const MOST_IN_FLIGHT: usize = 5000;

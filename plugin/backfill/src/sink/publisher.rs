@@ -119,14 +119,14 @@ impl Publisher {
             Some(ended) = self.watcher.join_next() => ended,
             done = work => return Ok(done),
         };
-        Err(crate::rethrow(ended).expect_err("a task ends early only by an error"))
+        Err(engine::joined(ended).expect_err("a task ends early only by an error"))
     }
 
     /// Takes no more events, and waits until those that were handed over are acknowledged.
     pub async fn drain(&mut self) -> anyhow::Result<()> {
         self.producers.clear();
         while let Some(ended) = self.tasks.join_next().await {
-            crate::rethrow(ended)?;
+            engine::joined(ended)?;
         }
         Ok(())
     }
@@ -149,7 +149,7 @@ impl Publisher {
 
     /// Waits until some of the `wanted` events may go, and returns how many.
     async fn admit(&mut self, wanted: u64, event_bytes: u64) -> anyhow::Result<u64> {
-        let (mut patience, mut least_backlog) = (Patience::new(self.max_stall), u64::MAX);
+        let (patience, mut least_backlog) = (Patience::new(self.max_stall), u64::MAX);
         loop {
             let survey = self.backlog.topic.survey();
             let Some(admin) = survey.admin.as_ref().filter(|_| self.pacer.is_bound_by(&survey.limits)) else {

@@ -5,12 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use engine::{Exit, Failure};
+use engine::{Exit, Failure, Locked};
 
 use super::admin::{Rejection, each};
 use super::options::SendOptions;
 use super::{Batching, Client, Needs, Survey};
-use crate::Locked;
 
 const SURVEY_PERIOD: Duration = Duration::from_secs(15);
 /// How soon to look again after a survey that saw less than the one before.

@@ -11,9 +11,11 @@ use scylla::client::PoolSize;
 use scylla::client::execution_profile::ExecutionProfile;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
-use scylla::policies::load_balancing::{LoadBalancingPolicy, NodeIdentifier, SingleTargetLoadBalancingPolicy};
+use scylla::policies::load_balancing::{NodeIdentifier, SingleTargetLoadBalancingPolicy};
 use scylla::policies::retry::FallthroughRetryPolicy;
 use scylla::statement::Consistency;
+use scylla::statement::prepared::PreparedStatement;
+use uuid::Uuid;
 
 use super::astra::Astra;
 use super::login::Login;
@@ -60,14 +62,21 @@ impl Cluster {
     }
 
     /// Where to send a query for the tokens that follow `after`. Each further attempt goes to the next node.
-    pub(super) fn route(&self, after: i128, attempt: usize) -> Option<Arc<dyn LoadBalancingPolicy>> {
+    pub(super) fn node_for(&self, after: i128, attempt: usize) -> Option<Uuid> {
         let state = self.session.get_cluster_state();
-        let connected =
-            self.ring.walk(after).filter_map(|id| state.get_node_by_host_id(id)).filter(|node| node.is_connected());
-        let nodes: Vec<_> = connected.take(attempt + 1).collect();
-        let node = nodes.get(attempt.checked_rem(nodes.len())?)?;
-        Some(SingleTargetLoadBalancingPolicy::new(NodeIdentifier::Node(Arc::clone(node)), None))
+        let is_connected = |id: &Uuid| state.get_node_by_host_id(*id).is_some_and(|node| node.is_connected());
+        let nodes: Vec<_> = self.ring.walk(after).filter(is_connected).take(attempt + 1).collect();
+        Some(nodes[attempt.checked_rem(nodes.len())?])
     }
+}
+
+/// A copy of the statement that goes to this node, or to any.
+pub(super) fn aimed(statement: &PreparedStatement, node: Option<Uuid>) -> PreparedStatement {
+    let mut statement = statement.clone();
+    statement.set_load_balancing_policy(
+        node.map(|id| SingleTargetLoadBalancingPolicy::new(NodeIdentifier::HostId(id), None)),
+    );
+    statement
 }
 
 fn session_builder(options: &SourceOptions, login: Option<Login>) -> anyhow::Result<SessionBuilder> {

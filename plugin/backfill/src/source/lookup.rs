@@ -1,6 +1,7 @@
 //! Finds out whether given keys name rows.
 
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -8,22 +9,26 @@ use cql::quote_identifier;
 use engine::Patience;
 use futures::{StreamExt, TryStreamExt, stream};
 use scylla::statement::prepared::PreparedStatement;
+use uuid::Uuid;
 
 use super::Cluster;
+use super::cluster::aimed;
 use super::fault::{Fault, cause};
 use super::query::{keys_of, select_keys};
-use crate::Locked;
 use crate::table::{Key, KeyColumn, Keys, Table};
 
 /// Point reads are light beside pages, so each allowed query stands for this many.
 const LOOKUPS_A_QUERY: usize = 128;
 
+/// A statement for each node, and one for any. Making one for each key would cost as much as sending it.
+type Statements = BTreeMap<Option<Uuid>, PreparedStatement>;
+
 pub struct Lookup {
     cluster: Arc<Cluster>,
     table: Arc<Table>,
-    row: PreparedStatement,
-    partition: PreparedStatement,
-    patience: Mutex<Patience>,
+    row: Statements,
+    partition: Statements,
+    patience: Patience,
 }
 
 impl Lookup {
@@ -31,10 +36,13 @@ impl Lookup {
         let by_first = async |count: usize| {
             let equalities: Vec<_> =
                 table.column_names().take(count).map(|name| quote_identifier(name) + " = ?").collect();
-            cluster.prepare(&format!("{} WHERE {} LIMIT 1", select_keys(&table), equalities.join(" AND "))).await
+            let query = format!("{} WHERE {} LIMIT 1", select_keys(&table), equalities.join(" AND "));
+            let statement = cluster.prepare(&query).await?;
+            let nodes = cluster.ring.walk(0).map(Some).chain([None]);
+            anyhow::Ok(nodes.map(|node| (node, aimed(&statement, node))).collect())
         };
         let (row, partition) = (by_first(table.columns.len()).await?, by_first(table.partition_columns).await?);
-        Ok(Lookup { cluster, table, row, partition, patience: Mutex::new(Patience::new(max_stall)) })
+        Ok(Lookup { cluster, table, row, partition, patience: Patience::new(max_stall) })
     }
 
     /// Sorts keys into those that name a row, spelled as Cassandra stores them, and those that name none.
@@ -78,14 +86,13 @@ impl Lookup {
         Ok(statics)
     }
 
-    async fn select(&self, statement: &PreparedStatement, values: Key<'_>) -> anyhow::Result<Keys> {
+    async fn select(&self, statements: &Statements, values: Key<'_>) -> anyhow::Result<Keys> {
         let token = self.table.token(values, &mut Vec::new()).unwrap_or(0);
-        let mut statement = statement.clone();
         for attempt in 0.. {
-            statement.set_load_balancing_policy(self.cluster.route(token - 1, attempt));
-            let error = match self.cluster.session.execute_unpaged(&statement, values).await {
+            let statement = &statements[&self.cluster.node_for(token - 1, attempt)];
+            let error = match self.cluster.session.execute_unpaged(statement, values).await {
                 Ok(result) => {
-                    self.patience.locked().progressed();
+                    self.patience.progressed();
                     return keys_of(result);
                 }
                 Err(error) => anyhow::Error::from(error),
@@ -93,8 +100,7 @@ impl Lookup {
             if Fault::of(&error) == Fault::Fatal {
                 bail!("cannot look up a key in {}: {}", self.table, cause(&error));
             }
-            let delay = self.patience.locked().waiting_for(format_args!("Cassandra: {}", cause(&error)))?;
-            tokio::time::sleep(delay).await;
+            self.patience.back_off(format!("Cassandra: {}", cause(&error))).await?;
         }
         unreachable!("patience runs out first")
     }

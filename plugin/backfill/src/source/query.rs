@@ -13,6 +13,7 @@ use scylla::serialize::row::{RowSerializationContext, SerializeRow};
 use scylla::serialize::writers::RowWriter;
 use scylla::statement::prepared::PreparedStatement;
 
+use super::cluster::aimed;
 use super::fault::with_few_retries;
 use super::span::{Base64, Cursor};
 use super::{Cluster, Span};
@@ -97,10 +98,10 @@ impl RangeQuery {
     pub(super) async fn fetch(&self, query: &Span, page_size: u32, attempt: usize) -> anyhow::Result<Fetched> {
         let cursor = query.cursor.as_ref();
         let mut bounds = Keys::default();
-        let mut statement = match (cursor.and_then(|cursor| cursor.from_partition.as_ref()), &self.from_partition) {
+        let statement = match (cursor.and_then(|cursor| cursor.from_partition.as_ref()), &self.from_partition) {
             (Some(partition), Some(statement)) => {
                 bounds.push(Key(&partition.0));
-                statement.clone()
+                statement
             }
             _ => {
                 for token in [query.after, query.through] {
@@ -115,11 +116,11 @@ impl RangeQuery {
                     }
                 }
                 bounds.end_key();
-                self.statement.clone()
+                &self.statement
             }
         };
+        let mut statement = aimed(statement, self.cluster.node_for(query.after, attempt));
         statement.set_page_size(page_size as i32);
-        statement.set_load_balancing_policy(self.cluster.route(query.after, attempt));
         let paging_state = cursor.and_then(|cursor| cursor.paging_state.as_ref());
         let paging_state =
             paging_state.map_or(PagingState::start(), |state| PagingState::new_from_raw_bytes(&state.0[..]));

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use engine::{Patience, RateLimit};
+use engine::{Locked, Patience, RateLimit};
 use tokio::task::JoinSet;
 
 use super::brake::Brake;
@@ -13,7 +13,6 @@ use super::fault::{Fault, cause};
 use super::query::Fetched;
 use super::span::Cursor;
 use super::{RangeQuery, Span};
-use crate::Locked;
 use crate::table::Keys;
 
 /// Pages of long keys are cut down to about this size.
@@ -66,7 +65,7 @@ struct Shared<S> {
     sink: Arc<S>,
     queue: Mutex<VecDeque<Job>>,
     unreadable: Mutex<Vec<Unreadable>>,
-    patience: Mutex<Patience>,
+    patience: Patience,
     brake: Mutex<Brake>,
     rows: RateLimit,
     bytes: RateLimit,
@@ -84,7 +83,7 @@ impl Scan {
             sink,
             queue: Mutex::new(jobs.into()),
             unreadable: Mutex::default(),
-            patience: Mutex::new(Patience::new(self.max_stall)),
+            patience: Patience::new(self.max_stall),
             brake: Mutex::default(),
             rows: RateLimit::per_second(self.rows_a_second),
             bytes: RateLimit::per_second(options.driver.max_bytes_a_second),
@@ -99,7 +98,7 @@ impl Scan {
         };
         let mut tasks: JoinSet<_> = (0..readers).map(reader).map(Reader::run).collect();
         while let Some(ended) = tasks.join_next().await {
-            crate::rethrow(ended)?;
+            engine::joined(ended)?;
         }
         Ok(std::mem::take(&mut shared.unreadable.locked()))
     }
@@ -166,16 +165,11 @@ impl<S: PageSink> Reader<S> {
         let largest = u64::from(scan.query.cluster.options.driver.page_size.get()).min(rows.portion()) as u32;
         self.page_size = self.page_size.min(largest);
         let started = Instant::now();
-        let mut reply = std::pin::pin!(scan.query.fetch(asked, self.page_size, attempt));
-        let page = loop {
-            match tokio::time::timeout(Duration::from_secs(3), &mut reply).await {
-                Ok(reply) => break reply?,
-                // Such a span has been announced, and has a deadline of its own.
-                Err(_) if was_put_off => continue,
-                Err(_) => patience.locked().waiting_for("Cassandra to answer a query")?,
-            };
-        };
-        patience.locked().progressed();
+        let reply = scan.query.fetch(asked, self.page_size, attempt);
+        // A span that was put off has been announced, and has a deadline of its own.
+        let page =
+            if was_put_off { reply.await } else { patience.watch("Cassandra to answer a query", reply).await? }?;
+        patience.progressed();
         let rest = brake.locked().rest_after(started.elapsed());
         if !rest.is_zero() {
             tokio::time::sleep(rest).await;
@@ -225,8 +219,7 @@ impl<S: PageSink> Reader<S> {
             }
             _ => {}
         }
-        let delay = self.shared.patience.locked().waiting_for(format_args!("Cassandra: {cause}"))?;
-        tokio::time::sleep(delay).await;
+        self.shared.patience.back_off(format!("Cassandra: {cause}")).await?;
         Ok(Some(job))
     }
 
@@ -252,7 +245,7 @@ impl<S: PageSink> Reader<S> {
     async fn put_off(&mut self, mut job: Job, fault: Fault, cause: String) -> anyhow::Result<()> {
         let shared = &self.shared;
         let (since, times) = job.put_off.map_or((Instant::now(), 1), |(since, times)| (since, times + 1));
-        let delay = shared.patience.locked().waiting_for(format_args!("Cassandra to read {}: {cause}", job.span));
+        let delay = shared.patience.waiting_for(format_args!("Cassandra to read {}: {cause}", job.span));
         let has_hope = since.elapsed() < shared.scan.max_stall && (fault != Fault::Unreadable || times < STRIKES);
         match delay {
             Ok(delay) if has_hope => {

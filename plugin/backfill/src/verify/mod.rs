@@ -11,12 +11,11 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context as _, bail};
 use difference::{Counts, Sighting};
 use engine::units::HumanCount;
-use engine::{CancellationToken, Context, Failure, Meter, Shard, files};
+use engine::{CancellationToken, Context, Failure, Locked, Meter, Shard, files};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use spill::Spill;
 
-use crate::Locked;
 use crate::event::key as avro;
 use crate::job::Job;
 use crate::options::Options;
@@ -57,9 +56,10 @@ pub async fn verify(options: VerifyOptions, context: Context) -> anyhow::Result<
     }
     let mut reports = Vec::new();
     job.for_each_table(async |table| {
-        let verified = job.context.stop.run_until_cancelled(verify_table(&job, &options, table, &mut reports)).await;
+        let verified =
+            job.context.unless_stopped("interrupted", verify_table(&job, &options, table, &mut reports)).await;
         job.context.progress.report("tables", reports.clone());
-        verified.unwrap_or_else(|| Err(Failure::interrupted("interrupted")))
+        verified
     })
     .await
 }

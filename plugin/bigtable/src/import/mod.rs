@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::bail;
-use engine::{Context, Failure};
+use engine::{Context, Failure, joined};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
@@ -19,7 +19,7 @@ use crate::keys::KeyRange;
 use crate::ledger::{Done, Ledger};
 use crate::part::{Part, PartReader};
 use crate::service::{Batch, Scan, Service};
-use crate::work::{Flow, in_parallel, joined, share_of};
+use crate::work::{Flow, in_parallel, share_of};
 use target::Target;
 
 struct Import {

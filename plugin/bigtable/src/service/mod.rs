@@ -116,18 +116,18 @@ impl Service {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let mut patience = Patience::new(self.max_stall);
+        let patience = Patience::new(self.max_stall);
         loop {
             match patience.watch(format!("Bigtable to {task}"), attempt()).await? {
                 Ok(response) => return Ok(response.into_inner()),
-                Err(status) => back_off(&mut patience, task, &status).await?,
+                Err(status) => back_off(&patience, task, &status).await?,
             }
         }
     }
 }
 
 /// Waits before another try, or gives the error if none can help.
-async fn back_off(patience: &mut Patience, task: &str, status: &Status) -> anyhow::Result<()> {
+async fn back_off(patience: &Patience, task: &str, status: &Status) -> anyhow::Result<()> {
     let cause = format!("{:?}: {}", status.code(), status.message());
     ensure!(may_pass(status.code()), "Bigtable refused to {task} ({cause})");
     patience.back_off(format!("Bigtable to {task} ({cause})")).await

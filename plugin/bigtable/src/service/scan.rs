@@ -52,7 +52,7 @@ impl<'a> Scan<'a> {
 
     /// At least one more row, or `None` at the end.
     pub async fn next_rows(&mut self) -> anyhow::Result<Option<Vec<MergedRow>>> {
-        let mut patience = Patience::new(self.service.max_stall);
+        let patience = Patience::new(self.service.max_stall);
         loop {
             let status = match patience.watch("rows from Bigtable", self.receive()).await? {
                 Ok(Some(response)) => {
@@ -70,7 +70,7 @@ impl<'a> Scan<'a> {
                 Err(status) => status,
             };
             (self.stream, self.merger) = (None, Merger::default());
-            back_off(&mut patience, &self.task, &status).await?;
+            back_off(&patience, &self.task, &status).await?;
         }
     }
 

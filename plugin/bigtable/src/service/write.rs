@@ -79,7 +79,7 @@ impl Service {
     /// Repeats the entries that fail until all are written.
     pub async fn write(&self, table: &str, batch: Batch) -> anyhow::Result<()> {
         let mut pending: Vec<(Bytes, u8)> = batch.into_entries().map(|entry| (entry, 0)).collect();
-        let mut patience = Patience::new(self.max_stall);
+        let patience = Patience::new(self.max_stall);
         while !pending.is_empty() {
             let mut answers = vec![None; pending.len()];
             let entries = pending.iter().map(|(entry, _)| entry.clone()).collect();
@@ -102,7 +102,7 @@ impl Service {
                 pending.push((entry, internal_failures));
             }
             if let Some((task, status)) = trouble {
-                back_off(&mut patience, &task, &status).await?;
+                back_off(&patience, &task, &status).await?;
             }
         }
         Ok(())

@@ -169,7 +169,7 @@ fn a_wide_row_stays_within_the_limit_of_a_request() {
     let (fake, requests) = writing(|request| (vec![Code::Ok; request.entries.len()], Code::Ok));
     let lab = Lab::on(&fake.host);
     lab.make_backup(&[vec![row("wide", vec![vec![]; 100_001])]]);
-    lab.import("made", "").succeeds().says("Imported 1 rows");
+    lab.import("made", "").succeeds().says("Imported 1 row (");
     let sizes: Vec<_> = requests.try_iter().map(|request| request.entries[0].mutations.len()).collect();
     assert!(sizes.iter().sum::<usize>() == 100_001 && sizes.iter().all(|&size| size <= 100_000), "{sizes:?}");
 }

@@ -141,4 +141,8 @@ impl<'a> Fields<'a> {
         let text = if field.quoted { self.unquoted } else { self.raw };
         &text[field.range.clone()]
     }
+
+    pub fn is_quoted(&self, wanted: usize) -> bool {
+        self.positions[wanted].is_some_and(|position| self.fields[position].quoted)
+    }
 }

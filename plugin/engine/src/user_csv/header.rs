@@ -133,13 +133,19 @@ impl Candidate {
         let filled = |row: &Candidate| row.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
         let rows = || candidates.iter().filter(|row| row.dialect.delimiter == self.dialect.delimiter);
         // A title may hold a separator too, but hardly has numbers in just the columns that the data has them in.
-        let numbers = |row: &Candidate| -> Vec<bool> {
-            row.cells.iter().map(|cell| cell.contains(|letter: char| letter.is_ascii_digit())).collect()
+        // Above a single column, its spaces are one more sign.
+        let shape = |row: &Candidate| -> Vec<_> {
+            let has_space = |cell: &str| filled(self) == 1 && cell.trim().contains(' ');
+            row.cells
+                .iter()
+                .map(|cell| (cell.contains(|letter: char| letter.is_ascii_digit()), has_space(cell)))
+                .collect()
         };
         let looks_like_data = |row: &&Candidate| {
+            let mut below = rows().filter(|data| data.rows_before > self.rows_before).peekable();
             row.rows_before < self.rows_before
-                && filled(row) >= filled(self).max(2)
-                && rows().any(|data| data.rows_before > self.rows_before && numbers(data) == numbers(row))
+                && filled(row) >= filled(self)
+                && (below.peek().is_none() && filled(self) == 1 || below.any(|data| shape(data) == shape(row)))
         };
         if let Some(row) = rows().find(looks_like_data) {
             let (above, header) = (row.next.line - 1, self.next.line - 1);
@@ -225,5 +231,19 @@ mod tests {
         assert!(layout_of("1,a\nid,note\n3,c\n").unwrap_err().starts_with("line 1 looks like data"));
         assert_eq!(layout_of("Orders,\nid,note\n3,c\n").unwrap().title_rows, 1);
         assert_eq!(layout_of("id,note,,\n1,a,b,\n").unwrap().unknown_columns, ["column 3, which has no name"]);
+    }
+
+    #[test]
+    fn a_single_column_loses_no_value_above_one_that_equals_its_name() {
+        let wanted = [Wanted { name: "id", required: true }];
+        let titles = |text: &str| {
+            find("test", text.as_bytes(), true, &wanted, &Options::default()).map(|(layout, _)| layout.title_rows)
+        };
+        for text in ["ab\nid\nzz\n", "7\nid\n8\n", "7\n8\nid\n"] {
+            assert!(titles(text).unwrap_err().starts_with("line 1 looks like data"), "{text}");
+        }
+        for text in ["Orders\nid\n7\n", "Export of 2026\nid\n7\n", "Keys to repair\n\nid\nab\n"] {
+            assert_eq!(titles(text), Ok(1), "{text}");
+        }
     }
 }

@@ -88,9 +88,9 @@ impl Reader {
         options: &Options,
     ) -> anyhow::Result<Reader> {
         let stored_bytes_read = Arc::default();
-        let options = Options { encoding: options.encoding.filter(|&given| given != encoding_rs::UTF_8), ..*options };
         let source = Source::new(Counted(stream, Arc::clone(&stored_bytes_read)), options.encoding);
         let mut source = source.with_context(|| format!("cannot read {name}"))?;
+        let options = Options { encoding: source.encoding, ..*options };
         let (layout, start) = header::find(name, source.unread(), source.at_end, wanted, &options)
             .map_err(|problem| Failure::usage(format!("{name}: {problem}")))?;
         source.start = start.offset;
@@ -131,22 +131,23 @@ impl Reader {
 /// The decoded text, with a window on what is not yet split.
 struct Source {
     stream: Box<dyn Read + Send>,
+    /// What it was decoded from, unless that is UTF-8.
+    encoding: Option<&'static Encoding>,
     buffer: Vec<u8>,
     start: usize,
     at_end: bool,
 }
 
 impl Source {
-    fn new(mut stored: impl Read + Send + 'static, encoding: Option<&'static Encoding>) -> io::Result<Source> {
-        let mut magic = Vec::new();
-        stored.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
-        let is_gzip = magic == GZIP_MAGIC;
-        let stored = io::Cursor::new(magic).chain(stored);
-        let bytes: Box<dyn Read + Send> =
-            if is_gzip { Box::new(MultiGzDecoder::new(stored)) } else { Box::new(stored) };
+    fn new(stored: impl Read + Send + 'static, encoding: Option<&'static Encoding>) -> io::Result<Source> {
+        let (start, stored) = peek(Box::new(stored))?;
+        let (start, bytes) =
+            if start.starts_with(&GZIP_MAGIC) { peek(Box::new(MultiGzDecoder::new(stored)))? } else { (start, stored) };
+        let marked = Encoding::for_bom(&start).map(|(encoding, _)| encoding);
+        let encoding = marked.or(encoding).filter(|&encoding| encoding != encoding_rs::UTF_8);
         let mut decoder = DecodeReaderBytesBuilder::new();
-        decoder.encoding(encoding).bom_override(true).strip_bom(true).utf8_passthru(true);
-        let mut source = Source { stream: Box::new(decoder.build(bytes)), buffer: Vec::new(), start: 0, at_end: false };
+        let stream = Box::new(decoder.encoding(encoding).strip_bom(true).utf8_passthru(true).build(bytes));
+        let mut source = Source { stream, encoding, buffer: Vec::new(), start: 0, at_end: false };
         source.fill(HEADER_SEARCH_BYTES)?;
         Ok(source)
     }
@@ -160,6 +161,13 @@ impl Source {
         self.at_end = self.stream.by_ref().take(more as u64).read_to_end(&mut self.buffer)? < more;
         Ok(())
     }
+}
+
+/// The first bytes, enough for any mark, and the whole stream.
+fn peek(mut stream: Box<dyn Read + Send>) -> io::Result<(Vec<u8>, Box<dyn Read + Send>)> {
+    let mut start = Vec::new();
+    stream.by_ref().take(3).read_to_end(&mut start)?;
+    Ok((start.clone(), Box::new(io::Cursor::new(start).chain(stream))))
 }
 
 struct Counted<R>(R, Arc<AtomicU64>);

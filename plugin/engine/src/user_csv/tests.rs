@@ -90,6 +90,13 @@ fn a_malformed_row_is_named_by_its_line() {
 }
 
 #[test]
+fn text_that_its_encoding_cannot_hold_is_never_replaced() {
+    let half_a_pair = "\u{feff}id,full_name\n1,".encode_utf16().chain([0xd800, 0x61]);
+    let rows = read(half_a_pair.flat_map(u16::to_be_bytes).collect::<Vec<_>>());
+    assert!(rows[0].starts_with("in.csv, line 2: the row is not valid UTF-16BE"), "{rows:?}");
+}
+
+#[test]
 fn a_file_that_cannot_be_read_is_refused_with_the_cause() {
     assert_eq!(refusal(""), "in.csv: the file is empty, without even a header");
     assert_eq!(refusal("1,a\n"), "in.csv: found no header: none of the first 50 rows names the columns id");

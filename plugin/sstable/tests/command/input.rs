@@ -55,6 +55,11 @@ fn a_column_that_may_be_misnamed_is_refused_until_it_is_ignored() {
 }
 
 #[test]
+fn a_write_time_that_may_be_in_seconds_is_spelled_out() {
+    Folder::with_input(CLEAN).convert(&["--timestamp", "1700000000"]).succeeds().says("is 1970-01-01T00:28:20Z");
+}
+
+#[test]
 fn impossible_requests_are_refused_before_any_work() {
     let folder = Folder::with_input(CLEAN);
     folder.0.write("fewer.csv", "id,note\n1,a\n");
@@ -63,6 +68,7 @@ fn impossible_requests_are_refused_before_any_work() {
         (&["in.csv", "absent.csv"], "cannot read absent.csv"),
         (&["--columns", "note,seen"], "the key column id must be"),
         (&["--columns", "id,nte"], "did you mean note?"),
+        (&["--ignore-columns", "nte"], "no column nte; did you mean note?"),
         (&["--date-pattern", "note=yyyy"], "note holds no dates"),
         (&["--date-pattern", "yyyy-mm"], "MM is the month"),
         (&["--ttl", "7300d"], "ends after 2038-01-19"),

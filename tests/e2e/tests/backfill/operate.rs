@@ -87,6 +87,19 @@ fn token_ranges_and_shards_each_cover_the_table_once() {
 }
 
 #[test]
+fn a_job_that_is_submitted_again_can_skip_its_finished_shards() {
+    let table = Table::of_numbers(500);
+    run(&mut table.backfill_with(&["--shard", "1/3"])).succeeds();
+    for shard in ["0/3", "1/3", "2/3", "2/3"] {
+        run(&mut table.backfill_with(&["--shard", shard, "--skip-finished"])).succeeds();
+    }
+    assert_eq!(table.assert_sent(0..500), 0);
+    // Other rows are another run, whatever the folder holds.
+    run(&mut table.backfill_with(&["--where", "id = 7"])).succeeds();
+    run(&mut table.backfill_with(&["--skip-finished"])).succeeds().says("Sent mutations=500,");
+}
+
+#[test]
 fn a_condition_picks_rows_in_whatever_order_they_come() {
     let table = Table::of_numbers(300);
     table

@@ -14,7 +14,6 @@ pub const BOOTSTRAPPING: i32 = 0x1002;
 pub const READ_TIMEOUT: i32 = 0x1200;
 pub const READ_FAILURE: i32 = 0x1300;
 pub const UNAUTHORIZED: i32 = 0x2100;
-pub const INVALID: i32 = 0x2200;
 
 const HEADER: usize = 9;
 const ERROR: u8 = 0x00;

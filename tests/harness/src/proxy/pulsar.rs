@@ -23,8 +23,6 @@ pub mod error {
     pub const SERVICE_NOT_READY: u64 = 6;
     pub const QUOTA_HOLDS_PRODUCER: u64 = 7;
     pub const QUOTA_REFUSES_PRODUCER: u64 = 8;
-    pub const CHECKSUM: u64 = 9;
-    pub const TOO_MANY_REQUESTS: u64 = 14;
     pub const TOPIC_TERMINATED: u64 = 15;
     pub const PRODUCER_BUSY: u64 = 16;
 }

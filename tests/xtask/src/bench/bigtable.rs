@@ -1,113 +1,105 @@
 //! bigtable-backup's files beside Hadoop's writer and reader, and its commands beside a bare client of the emulator.
 
 use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
+use harness::Scratch;
 use harness::bigtable::{self, Emulator};
 use harness::java::{self, Jdk};
-use harness::{Scratch, build, target_dir};
 
-use super::measure::{Cost, Median, measure};
+use super::interfaces::{Interface, Product, compare};
+use super::measure::{Cost, Median, measure, measure_rows};
 use super::sstable::JVM_OPTIONS;
-use crate::prerequisites::{self, JDK, MAVEN};
-use crate::{execute, step};
+use crate::step;
 
+/// Each has 5 cells of 100 bytes.
+const ROWS: u64 = 200_000;
+/// A short run's time depends on whether the emulator collects garbage during it, so there are more of them.
+const MORE_SHORT_RUNS: usize = 3;
 /// `{"f": None}`
 const FAMILIES: &[u8] = b"\x80\x02}X\x01\0\0\0fNs.";
 const PART: &str = "source/backup/t/part-00000-of-00001";
+const TABLE: &str = "projects/p/instances/i/tables/t";
+const OURS_THEN_OTHER: [bool; 2] = [true, false];
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// Rows of 5 cells of 100 bytes. A last run, for memory, has ten times as many
-    #[arg(long, default_value_t = 200_000)]
-    rows: u64,
-
-    /// Runs of each program; the median counts
-    #[arg(long, default_value_t = 3)]
-    runs: usize,
-
-    /// Use the debug build that is there, to try the benchmark itself
-    #[arg(long)]
-    debug: bool,
-}
-
-pub fn run(options: &Options) -> anyhow::Result<()> {
-    prerequisites::check(&[JDK, MAVEN])?;
-    if !options.debug {
-        step("build bigtable-backup");
-        execute(build::cargo().args(["build", "--release", "--package", "bigtable-backup", "--bins", "--examples"]))?;
-    }
-    let programs = target_dir().join(if options.debug { "debug" } else { "release" });
-    let (rig, runs) = (Rig::new(programs.clone(), options.rows), options.runs);
-
-    step("files");
-    let write = Median::of(runs, || rig.write())?;
-    let java_write = Median::of(runs, || rig.check(rig.hadoop().args(["write", "java", &rig.rows.to_string()])))?;
-    let read = Median::of(runs, || rig.check(rig.yardstick().args(["read", "java"])))?;
-    let java_read = Median::of(runs, || rig.check(rig.hadoop().args(["read", "java"])))?;
-    let [size, java_size] =
-        [PART, "java"].map(|file| fs::metadata(rig.scratch.join(file)).map(|file| file.len() as f64));
-
-    step("emulator");
-    let import = Median::of(runs, || rig.import(&Emulator::start()))?;
-    let put = Median::of(runs, || rig.put(&Emulator::start()))?;
-    let emulator = Emulator::start();
-    rig.import(&emulator)?;
-    let export = Median::of(runs, || rig.export(&emulator))?;
-    let scan = Median::of(runs, || rig.check(rig.yardstick().args(["scan", &emulator.host, Rig::TABLE])))?;
-    drop(emulator);
-
-    step("ten times the rows");
-    let (large, emulator) = (Rig::new(programs, options.rows * 10), Emulator::start());
-    large.write()?;
-    large.import(&emulator)?;
-    let large_export = Median::of(1, || large.export(&emulator))?;
-    drop(emulator);
-    let large_import = Median::of(1, || large.import_exported(&Emulator::start()))?;
-
-    println!(
-        "| Work | Ours | CPU | Memory | Beside | Time | CPU | Memory | Ratio |\n|---|--:|--:|--:|---|--:|--:|--:|--:|"
-    );
-    for (work, ours, java) in [("Write a file", write, java_write), ("Read a file", read, java_read)] {
+pub fn run(product: &Product, runs: usize) -> anyhow::Result<()> {
+    let mut table =
+        "| Work | Rows | Ours | CPU | Memory | Beside | Time | CPU | Memory | Ratio |\n|---|--:|--:|--:|--:|---|--:|--:|--:|--:|\n"
+            .to_owned();
+    step("Bigtable's files");
+    let small = Rig::new(product, ROWS)?;
+    let write = Median::in_turn(runs, OURS_THEN_OTHER, |is_ours| match is_ours {
+        true => small.write(),
+        false => measure_rows(small.hadoop().args(["write", "java", &ROWS.to_string()]), ROWS),
+    })?;
+    let read = Median::in_turn(runs, OURS_THEN_OTHER, |is_ours| {
+        measure_rows(if is_ours { small.yardstick() } else { small.hadoop() }.args(["read", "java"]), ROWS)
+    })?;
+    for (work, [ours, java]) in [("Write a file", write), ("Read a file", read)] {
         let share = ours.cost.cpu.div_duration_f64(java.cost.cpu);
-        println!("| {work} | {ours} | Hadoop | {java} | {share:.2} of the CPU |");
+        table += &format!("| {work} | {ROWS} | {ours} | Hadoop | {java} | {share:.2} of the CPU |\n");
     }
-    for (work, ours, bare) in [("Import", import, put), ("Export", export, scan)] {
-        println!("| {work} | {ours} | bare client | {bare} | {:.2} of the speed |", ours.speed_over(&bare));
+    let size = |file| anyhow::Ok(fs::metadata(small.scratch.join(file))?.len() as f64);
+    let size_ratio = size(PART)? / size("java")?;
+
+    for (rig, runs) in [(small, runs * MORE_SHORT_RUNS), (Rig::new(product, ROWS * 10)?, runs)] {
+        step(format_args!("{} rows in the emulator", rig.rows));
+        let emulator = rig.filled_emulator()?;
+        let export = Median::in_turn(runs, OURS_THEN_OTHER, |is_ours| match is_ours {
+            true => rig.export(Interface::Binary, &emulator),
+            false => measure_rows(rig.yardstick().args(["scan", &emulator.host, TABLE]), rig.rows),
+        })?;
+        drop(emulator);
+        let import = Median::in_turn(runs, OURS_THEN_OTHER, |is_ours| match is_ours {
+            true => rig.import(Interface::Binary),
+            false => rig.put(),
+        })?;
+        for (work, [ours, bare]) in [("Export", export), ("Import", import)] {
+            let (rows, speed) = (rig.rows, ours.speed_over(&bare));
+            table += &format!("| {work} | {rows} | {ours} | a bare client | {bare} | {speed:.2} of the speed |\n");
+        }
     }
-    println!("| Import, ten times the rows | {large_import} | | | | | |");
-    println!("| Export, ten times the rows | {large_export} | | | | | |");
-    let (cores, ratio) = (std::thread::available_parallelism()?, size? / java_size?);
-    println!("\n{} rows; our file has {ratio:.2} times the size; {cores} cores; the median of {runs} runs.", rig.rows);
+    println!("\n{table}\nOur file has {size_ratio:.2} times the size of Hadoop's.");
     Ok(())
 }
 
-struct Rig {
-    programs: PathBuf,
+pub fn through_interfaces(product: &Product, runs: usize) -> anyhow::Result<String> {
+    let interfaces = [Interface::Binary, Interface::Spark(1)];
+    let (tiny, large) = (Rig::new(product, 3)?, Rig::new(product, ROWS * 5)?);
+    let filled = [(&tiny, tiny.filled_emulator()?), (&large, large.filled_emulator()?)];
+    let export = compare("bigtable-backup export", runs, interfaces, (&filled[0], Some(&filled[1])), |way, input| {
+        input.0.export(way, &input.1)
+    })?;
+    drop(filled);
+    let both = (&tiny, Some(&large));
+    let import = compare("bigtable-backup import", runs, interfaces, both, |way, rig| rig.import(way))?;
+    let verify = compare("bigtable-backup verify", runs, interfaces, both, |way, rig| {
+        measure_rows(rig.tool(way, "verify", "exported", None).arg(rig.exported()?), rig.rows)
+    })?;
+    let list = compare("bigtable-backup list", runs, interfaces, (&tiny, None), |way, rig| {
+        measure(&mut rig.tool(way, "list", "exported", None))
+    })?;
+    Ok([export, import, verify, list].concat())
+}
+
+/// Two buckets: `source` with a backup of one part file, and `exported` with the last export.
+struct Rig<'a> {
+    product: &'a Product,
     rows: u64,
     scratch: Scratch,
 }
 
-impl Rig {
-    const TABLE: &str = "projects/p/instances/i/tables/t";
-
-    fn new(programs: PathBuf, rows: u64) -> Rig {
-        let scratch = Scratch::new();
-        scratch.write("source/backup/this_backup_went_ok", "");
-        scratch.write("source/backup/t/t.families", FAMILIES);
-        Rig { programs, rows, scratch }
-    }
-
-    fn check(&self, command: &mut Command) -> anyhow::Result<Cost> {
-        let cost = measure(command)?;
-        ensure!(cost.output.replace(',', "").contains(&format!("{} rows", self.rows)), "rows lack:\n{}", cost.output);
-        Ok(cost)
+impl Rig<'_> {
+    fn new(product: &Product, rows: u64) -> anyhow::Result<Rig<'_>> {
+        let rig = Rig { product, rows, scratch: Scratch::new() };
+        rig.scratch.write("source/backup/this_backup_went_ok", "");
+        rig.scratch.write("source/backup/t/t.families", FAMILIES);
+        rig.write().map(|_| rig)
     }
 
     fn yardstick(&self) -> Command {
-        self.scratch.command(self.programs.join("examples/bigtable-yardstick"))
+        self.scratch.command(self.product.binaries.join("bigtable-yardstick"))
     }
 
     fn hadoop(&self) -> Command {
@@ -117,36 +109,47 @@ impl Rig {
         java
     }
 
-    fn tool(&self, line: &str, bucket: &str, emulator: &Emulator) -> Command {
-        let mut tool = self.scratch.command(self.programs.join("bigtable-backup"));
-        tool.env("BIGTABLE_EMULATOR_HOST", &emulator.host).args(line.split(' '));
-        tool.args(["--gcp-project=p", "--bigtable-instance-id=i"]);
-        tool.arg(format!("--bucket-name=file://{}", self.scratch.join(bucket).display()));
+    fn tool(&self, interface: Interface, line: &str, bucket: &str, emulator: Option<&Emulator>) -> Command {
+        let variable = emulator.map(|emulator| ("BIGTABLE_EMULATOR_HOST", emulator.host.as_str()));
+        let mut tool = self.product.command(interface, "bigtable-backup", &self.scratch, variable.as_slice());
+        tool.args(line.split(' ')).arg(format!("--bucket-name=file://{}", self.scratch.join(bucket).display()));
+        if emulator.is_some() {
+            tool.args(["--gcp-project=p", "--bigtable-instance-id=i"]);
+        }
         tool
     }
 
     fn write(&self) -> anyhow::Result<Cost> {
-        self.check(self.yardstick().args(["write", PART, &self.rows.to_string()]))
+        measure_rows(self.yardstick().args(["write", PART, &self.rows.to_string()]), self.rows)
     }
 
-    fn import(&self, emulator: &Emulator) -> anyhow::Result<Cost> {
-        self.check(&mut self.tool("import --backup-gcs-dir=backup", "source", emulator))
+    fn filled_emulator(&self) -> anyhow::Result<Emulator> {
+        let emulator = Emulator::start();
+        let mut import = self.tool(Interface::Binary, "import --backup-gcs-dir=backup", "source", Some(&emulator));
+        measure_rows(&mut import, self.rows).map(|_| emulator)
     }
 
-    fn put(&self, emulator: &Emulator) -> anyhow::Result<Cost> {
-        // The first step of an import only creates the table.
-        measure(&mut self.tool("import --backup-gcs-dir=backup --shard=0/1 --step=plan", "source", emulator))?;
-        self.check(self.yardstick().args(["put", &emulator.host, Rig::TABLE, &self.rows.to_string()]))
-    }
-
-    fn export(&self, emulator: &Emulator) -> anyhow::Result<Cost> {
+    fn export(&self, interface: Interface, emulator: &Emulator) -> anyhow::Result<Cost> {
         let _ = fs::remove_dir_all(self.scratch.join("exported"));
-        self.check(&mut self.tool("export", "exported", emulator))
+        measure_rows(&mut self.tool(interface, "export", "exported", Some(emulator)), self.rows)
     }
 
-    /// An export has many parts, and reading them at once takes the most memory.
-    fn import_exported(&self, emulator: &Emulator) -> anyhow::Result<Cost> {
-        let backup = fs::read_dir(self.scratch.join("exported"))?.next().context("nothing was exported")??;
-        self.check(self.tool("import", "exported", emulator).arg("--backup-gcs-dir").arg(backup.file_name()))
+    /// The flag that names the last export.
+    fn exported(&self) -> anyhow::Result<String> {
+        let names = fs::read_dir(self.scratch.join("exported"))?.flatten().map(|entry| entry.file_name());
+        Ok(format!("--backup-gcs-dir={}", names.min().context("nothing was exported")?.display()))
+    }
+
+    /// Of the last export, since reading its many parts at once takes the most memory.
+    fn import(&self, interface: Interface) -> anyhow::Result<Cost> {
+        let emulator = Emulator::start();
+        measure_rows(self.tool(interface, "import", "exported", Some(&emulator)).arg(self.exported()?), self.rows)
+    }
+
+    fn put(&self) -> anyhow::Result<Cost> {
+        // The first step of an import only creates the table.
+        let (emulator, plan) = (Emulator::start(), "import --backup-gcs-dir=backup --shard=0/1 --step=plan");
+        measure(&mut self.tool(Interface::Binary, plan, "source", Some(&emulator)))?;
+        measure_rows(self.yardstick().args(["put", &emulator.host, TABLE, &self.rows.to_string()]), self.rows)
     }
 }

@@ -35,6 +35,14 @@ pub fn measure(command: &mut Command) -> anyhow::Result<Cost> {
     Ok(Cost { wall, cpu: end.rusage.utime + end.rusage.stime, peak_bytes: end.rusage.maxrss, output })
 }
 
+/// Runs a command that must say that it handled this many rows: in words, or in the Spark job's counts.
+pub fn measure_rows(command: &mut Command, rows: u64) -> anyhow::Result<Cost> {
+    let cost = measure(command)?;
+    let says = |count: &str| cost.output.replace(',', "").contains(count);
+    ensure!(says(&format!("{rows} rows")) || says(&format!("={rows}")), "expected {rows} rows:\n{}", cost.output);
+    Ok(cost)
+}
+
 /// Lets the servers finish what the last run left them, such as flushing and deleting. It needs Linux to see them rest.
 fn settle() {
     let busy_ticks = || {
@@ -65,10 +73,29 @@ impl Median {
         while costs.len() < runs && costs[0].wall < LONG_RUN {
             costs.push(run()?);
         }
+        Ok(Median::among(costs))
+    }
+
+    /// Runs the cases in turn, `runs` times over, so that a drift in the machine's speed hits all alike.
+    pub fn in_turn<T: Copy, const N: usize>(
+        runs: usize,
+        cases: [T; N],
+        mut run: impl FnMut(T) -> anyhow::Result<Cost>,
+    ) -> anyhow::Result<[Median; N]> {
+        let mut costs = [(); N].map(|()| Vec::new());
+        for _ in 0..runs.max(1) {
+            for (costs, case) in costs.iter_mut().zip(cases) {
+                costs.push(run(case)?);
+            }
+        }
+        Ok(costs.map(Median::among))
+    }
+
+    fn among(mut costs: Vec<Cost>) -> Median {
         costs.sort_by_key(|cost| cost.wall);
         let range = costs[costs.len() - 1].wall - costs[0].wall;
         let cost = costs.swap_remove(costs.len() / 2);
-        Ok(Median { spread: range.div_duration_f64(cost.wall), cost })
+        Median { spread: range.div_duration_f64(cost.wall), cost }
     }
 
     /// How many times as fast as `other` this is.

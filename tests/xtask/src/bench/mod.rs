@@ -1,43 +1,84 @@
-//! Benchmarks. Each runs a tool beside its rival in one go and prints a Markdown table; run them on an idle machine.
+//! Benchmarks. Each runs a tool beside its rival in one go and prints Markdown tables; run them on an idle machine.
 
 mod backfill;
 mod bigtable;
-pub mod measure;
+mod interfaces;
+mod measure;
 mod sstable;
 
-use std::path::PathBuf;
+use clap::ValueEnum;
+use interfaces::Product;
 
-use crate::{execute, step};
+use crate::package::Build;
+use crate::prerequisites::{self, JDK, MAVEN, PIP};
+use crate::tools;
+
+/// The programs that show what the servers allow.
+const YARDSTICKS: [&str; 2] = ["bare", "bigtable-yardstick"];
 
 #[derive(clap::Args)]
-#[command(args_conflicts_with_subcommands = true)]
 pub struct Options {
-    #[command(subcommand)]
-    benchmark: Option<Benchmark>,
+    /// Which parts to run [default: all]
+    #[arg(value_name = "PART")]
+    parts: Vec<Part>,
 
-    #[command(flatten)]
-    backfill: backfill::Options,
+    /// Runs of each program; the median counts
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+
+    /// Another backfill to time, as a shell command that takes the Java tool's flags
+    #[arg(long, value_name = "COMMAND")]
+    peer: Option<String>,
 }
 
-#[derive(clap::Subcommand)]
-enum Benchmark {
-    /// bigtable-backup beside Hadoop's SequenceFile classes and a bare client
-    Bigtable(bigtable::Options),
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+enum Part {
+    /// The backfill of the narrow and the wide table, with default flags
+    Batched,
+    /// The same, one key an entry
+    Unbatched,
+    /// verify, --keys-from, --no-export-files and the rate limit
+    Features,
+    /// Long keys, many key columns, one huge partition, 16 topic partitions, and TLS
+    Shapes,
+    /// The wide table, and one of ten times the rows
+    Scale,
     /// csv-to-sstable beside Cassandra's CQLSSTableWriter
-    Sstable(sstable::Options),
+    Sstable,
+    /// bigtable-backup beside Hadoop's SequenceFile classes and a bare client
+    Bigtable,
+    /// Every command as a binary, from the jar, under pulsar-admin and on Spark
+    Interfaces,
 }
 
-pub fn run(options: &Options) -> anyhow::Result<()> {
-    match &options.benchmark {
-        None => backfill::run(&options.backfill),
-        Some(Benchmark::Bigtable(options)) => bigtable::run(options),
-        Some(Benchmark::Sstable(options)) => sstable::run(options),
+impl Options {
+    fn has(&self, part: Part) -> bool {
+        self.parts.is_empty() || self.parts.contains(&part)
     }
 }
 
-/// Builds the tool of this name for release, and returns its binary.
-pub(crate) fn release_binary(name: &str) -> anyhow::Result<PathBuf> {
-    step(format_args!("build {name}"));
-    execute(harness::build::cargo().args(["build", "--release", "--package", name]))?;
-    Ok(harness::target_dir().join("release").join(name))
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    prerequisites::check(&[JDK, MAVEN, PIP])?;
+    let product = Product::pack(release_build()?)?;
+    let mut interfaces = String::new();
+    if Part::value_variants().iter().any(|&part| !matches!(part, Part::Sstable | Part::Bigtable) && options.has(part)) {
+        interfaces += &backfill::run(&product, options)?;
+    }
+    if options.has(Part::Sstable) {
+        sstable::run(&product, options.runs)?;
+    }
+    if options.has(Part::Bigtable) {
+        bigtable::run(&product, options.runs)?;
+    }
+    if options.has(Part::Interfaces) {
+        interfaces += &sstable::through_interfaces(&product, options.runs)?;
+        interfaces += &bigtable::through_interfaces(&product, options.runs)?;
+        println!("\n{}\n{interfaces}", interfaces::HEADER);
+    }
+    Ok(())
+}
+
+/// In one go with all the tools, as for a package, so that Cargo picks the same features and compiles nothing twice.
+pub(crate) fn release_build() -> anyhow::Result<Build> {
+    Build::for_host(&[tools::all()?, YARDSTICKS.map(String::from).into()].concat(), false)
 }

@@ -1,40 +1,25 @@
 //! csv-to-sstable, with default flags, beside Cassandra's CQLSSTableWriter. Both times include starting the program.
 
-use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::ensure;
 use fastrand::Rng;
 use harness::java::Jdk;
 use harness::{Scratch, cassandra, java, maven};
 
-use super::measure::{Median, measure};
-use crate::prerequisites::{self, JDK, MAVEN};
+use super::interfaces::{Interface, Product, compare};
+use super::measure::{Cost, Median, measure_rows};
 use crate::step;
 
 /// The helper's own options favour a quick start; these give the rival its full speed.
 pub(super) const JVM_OPTIONS: [&str; 4] =
     ["-XX:TieredStopAtLevel=4", "-XX:-UseSerialGC", "-XX:+UseParallelGC", "-Xmx512m"];
+const ROWS: u64 = 2_000_000;
 const SCALARS: [&str; 4] = ["text", "bigint", "double", "timestamp"];
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// Rows of the two basic shapes. The others have fewer and larger rows, and the last has ten times as many
-    #[arg(long, default_value_t = 2_000_000)]
-    rows: u64,
-
-    /// Runs of each program on each shape; the median counts
-    #[arg(long, default_value_t = 3)]
-    runs: usize,
-
-    /// Only the shapes whose name holds this text
-    #[arg(long, default_value = "")]
-    shape: String,
-}
-
+#[derive(Clone)]
 struct Shape {
     name: &'static str,
     rows: u64,
@@ -43,54 +28,81 @@ struct Shape {
     values: Vec<&'static str>,
     /// Words in a text; none means one of 20 random characters.
     words: usize,
-    has_rival: bool,
 }
 
-fn shapes(rows: u64) -> [Shape; 6] {
-    let basic =
-        |name, rows| Shape { name, rows, rows_per_partition: 1, values: SCALARS.into(), words: 0, has_rival: true };
-    [
-        basic("1 row a partition", rows),
-        Shape { rows_per_partition: 100, ..basic("100 rows a partition", rows) },
-        Shape { values: SCALARS.repeat(25), ..basic("100 columns", rows / 20) },
-        Shape { values: vec!["text"], words: 1500, ..basic("10 kB of text", rows / 100) },
-        Shape { values: vec!["list<int>", "set<text>", "map<text,int>"], ..basic("3 collections of 10", rows / 5) },
-        Shape { has_rival: false, ..basic("1 row a partition, ten times as many", rows * 10) },
-    ]
+fn basic(rows: u64) -> Shape {
+    Shape { name: "1 row a partition", rows, rows_per_partition: 1, values: SCALARS.into(), words: 0 }
 }
 
-pub fn run(options: &Options) -> anyhow::Result<()> {
-    prerequisites::check(&[JDK, MAVEN])?;
-    let tool = super::release_binary("csv-to-sstable")?;
-    let mut table =
-        "| Shape | Rows | CSV | csv-to-sstable | CPU | Memory | CQLSSTableWriter | CPU | Memory | Speed |\n".to_owned();
-    table += "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|\n";
-    for shape in shapes(options.rows).iter().filter(|shape| shape.name.contains(&options.shape)) {
+pub fn run(product: &Product, runs: usize) -> anyhow::Result<()> {
+    let mut table = "| Shape | Rows | csv-to-sstable | CPU | Memory | CQLSSTableWriter | CPU | Memory | Ratio |\n\
+                     |---|--:|--:|--:|--:|--:|--:|--:|--:|\n"
+        .to_owned();
+    for shape in [
+        basic(ROWS),
+        Shape { name: "100 rows a partition", rows_per_partition: 100, ..basic(ROWS) },
+        Shape { name: "100 columns", values: SCALARS.repeat(25), ..basic(ROWS / 20) },
+        Shape { name: "10 kB of text", values: vec!["text"], words: 1500, ..basic(ROWS / 100) },
+        Shape {
+            name: "3 collections of 10",
+            values: vec!["list<int>", "set<text>", "map<text,int>"],
+            ..basic(ROWS / 5)
+        },
+    ] {
         step(shape.name);
-        let scratch = Scratch::new();
-        let (schema, csv, out) = (scratch.write("t.cql", shape.schema()), scratch.join("t.csv"), scratch.join("out"));
-        shape.write_csv(&csv)?;
-        let time = |command: &mut Command| {
-            Median::of(options.runs, || {
-                let cost = measure(command)?;
-                let wrote_all = cost.output.replace(',', "").contains(&format!("Wrote {} rows", shape.rows));
-                ensure!(wrote_all, "not every row was written:\n{}", cost.output);
-                fs::remove_dir_all(&out)?;
-                Ok(cost)
-            })
-        };
-        let ours = time(Command::new(&tool).arg("--schema").arg(&schema).arg("--output").arg(&out).arg(&csv))?;
-        let rival = shape.has_rival.then(|| time(rival().arg(shape.schema()).args([&csv, &out]).args(shape.types())));
-        let comparison = match rival.transpose()? {
-            Some(rival) => format!("{rival} | {:.1}x", ours.speed_over(&rival)),
-            None => "| | |".to_owned(),
-        };
-        let megabytes = csv.metadata()?.len() / 1_000_000;
-        writeln!(table, "| {} | {} | {megabytes} MB | {ours} | {comparison} |", shape.name, shape.rows)?;
+        let input = Input::write(&shape)?;
+        let ours = Median::of(runs, || input.convert(product, Interface::Binary))?;
+        let rival = Median::of(runs, || input.convert_by_rival())?;
+        let speed = ours.speed_over(&rival);
+        table += &format!("| {} | {} | {ours} | {rival} | {speed:.1} times the speed |\n", shape.name, shape.rows);
     }
-    let (cores, version) = (std::thread::available_parallelism()?, cassandra::VERSIONS[0]);
-    println!("{table}\n{cores} cores; Cassandra {version} on Java 17; the median of {} runs.", options.runs);
+
+    step("ten times the rows");
+    let inputs = [&Input::write(&basic(ROWS))?, &Input::write(&basic(ROWS * 10))?];
+    // A virtual machine is slow to give memory that it has not used before, here for the page cache.
+    inputs[1].convert(product, Interface::Binary)?;
+    let [small, large] = Median::in_turn(runs, inputs, |input| input.convert(product, Interface::Binary))?;
+    let (Shape { name, rows, .. }, growth) = (&inputs[1].shape, small.speed_over(&large) / 10.0);
+    println!("\n{table}| {name} | {rows} | {large} | | | | {growth:.2} times the time a row |");
     Ok(())
+}
+
+pub fn through_interfaces(product: &Product, runs: usize) -> anyhow::Result<String> {
+    let (tiny, large) = (Input::write(&basic(3))?, Input::write(&basic(ROWS * 10))?);
+    let interfaces = [Interface::Binary, Interface::Spark(1), Interface::Spark(2)];
+    compare("csv-to-sstable", runs, interfaces, (&tiny, Some(&large)), |way, input| input.convert(product, way))
+}
+
+/// A folder with a shape's schema and CSV file.
+struct Input {
+    shape: Shape,
+    scratch: Scratch,
+}
+
+impl Input {
+    fn write(shape: &Shape) -> anyhow::Result<Input> {
+        let scratch = Scratch::new();
+        scratch.write("t.cql", shape.schema());
+        shape.write_csv(&scratch.join("t.csv"))?;
+        Ok(Input { shape: shape.clone(), scratch })
+    }
+
+    fn convert(&self, product: &Product, interface: Interface) -> anyhow::Result<Cost> {
+        let [schema, csv, out] = ["t.cql", "t.csv", "out"].map(|name| self.scratch.join(name));
+        let mut tool = product.command(interface, "csv-to-sstable", &self.scratch, &[]);
+        self.time(tool.arg("--schema").arg(schema).arg("--output").arg(out).arg(csv))
+    }
+
+    fn convert_by_rival(&self) -> anyhow::Result<Cost> {
+        let paths = ["t.csv", "out"].map(|name| self.scratch.join(name));
+        self.time(rival().arg(self.shape.schema()).args(paths).args(self.shape.types()))
+    }
+
+    fn time(&self, command: &mut Command) -> anyhow::Result<Cost> {
+        let cost = measure_rows(command, self.shape.rows)?;
+        fs::remove_dir_all(self.scratch.join("out"))?;
+        Ok(cost)
+    }
 }
 
 fn rival() -> Command {

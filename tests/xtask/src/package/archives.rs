@@ -14,6 +14,23 @@ use crate::tools::{SHIM, VERSION, help_line, one_line};
 
 const JAVA_PACKAGE: &str = "cassandracdc.bridge";
 
+pub struct Archives {
+    pub nar: PathBuf,
+    pub jar: PathBuf,
+    pub spark_jar: PathBuf,
+}
+
+impl Archives {
+    /// `specs` describe every tool, the backfill first.
+    pub fn write(specs: &[CommandSpec], builds: &[Build], out: &Path) -> anyhow::Result<Archives> {
+        let bridge = Bridge::compile()?;
+        let plugins: Vec<_> = specs.iter().map(|spec| (spec.name.as_str(), spec)).collect();
+        let backfill = bridge.carrying_all(&plugins[..1], builds)?;
+        let spark_jar = bridge.carrying_all(&plugins, builds)?.write_spark_jar(out)?;
+        Ok(Archives { nar: backfill.write_nar(out)?, jar: backfill.write_jar(out)?, spark_jar })
+    }
+}
+
 /// The compiled classes of java-bridge.
 pub struct Bridge(Scratch);
 

@@ -9,14 +9,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-pub use archives::{Bridge, Payload};
+pub use archives::{Archives, Bridge, Payload};
 pub use build::{Build, Platform};
 use sha2::{Digest, Sha256};
 pub use tarball::write_tarball;
 
 use crate::prerequisites::{self, JDK, MAVEN, ZIGBUILD};
-use crate::step;
-use crate::tools::{self, BACKFILL};
+use crate::{step, tools};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -64,11 +63,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     step("Packing");
     let out = options.out.clone().unwrap_or_else(|| harness::target_dir().join("dist"));
     fs::create_dir_all(&out).with_context(|| format!("cannot create {}", out.display()))?;
-    let bridge = Bridge::compile()?;
-    let payload = bridge.carrying(BACKFILL, &native.describe(BACKFILL)?, &builds)?;
-    let mut files = vec![payload.write_nar(&out)?, payload.write_jar(&out)?];
-    let plugins: Vec<_> = tools.iter().map(String::as_str).zip(&specs).collect();
-    files.push(bridge.carrying_all(&plugins, &builds)?.write_spark_jar(&out)?);
+    let Archives { nar, jar, spark_jar } = Archives::write(&specs, &builds, &out)?;
+    let mut files = vec![nar, jar, spark_jar];
     for build in &builds {
         files.push(write_tarball(build, &specs, &out)?);
     }

@@ -5,12 +5,12 @@ mod tables;
 
 use harness::tls::Authority;
 use harness::{Cassandra, Pulsar, PulsarCli, Scratch, Tuning, pulsar_cli};
-use rig::{Program, Rig};
-use tables::{LONG_KEYS, MANY_COLUMNS, NARROW, ONE_PARTITION, TENFOLD, TINY, Table, WIDE};
+use rig::{BINARY, Program, Rig};
+use tables::{FOURFOLD, LONG_KEYS, MANY_COLUMNS, NARROW, ONE_PARTITION, TENFOLD, TINY, Table, WIDE};
 
-use super::measure::{Cost, Median};
-use crate::package::{Bridge, Build};
-use crate::prerequisites::{self, JDK, MAVEN};
+use super::interfaces::{Interface, Product, compare};
+use super::measure::{Cost, Median, measure};
+use super::{Options, Part};
 use crate::step;
 use crate::tools::BACKFILL;
 
@@ -21,46 +21,8 @@ const FREES_DISK_SOON: &str = "gcWaitTime=30000\njournalMaxBackups=0\njournalMax
 const LOOKED_UP_KEYS: u64 = 200_000;
 const LIMITED_RATE: u64 = 200_000;
 
-#[derive(clap::Args)]
-#[group(id = "backfill")]
-pub struct Options {
-    /// Which parts to run
-    #[arg(long, value_delimiter = ',', default_value = "batched,unbatched,interfaces,features")]
-    parts: Vec<Part>,
-
-    /// Runs of each program, after a warm-up; the median counts
-    #[arg(long, default_value_t = 3)]
-    runs: usize,
-
-    /// Another backfill to time, as a shell command that takes the Java tool's flags
-    #[arg(long, value_name = "COMMAND")]
-    peer: Option<String>,
-}
-
-#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
-enum Part {
-    /// The narrow and the wide table, with default flags
-    Batched,
-    /// The same, one key an entry
-    Unbatched,
-    /// The binary and pulsar-admin, on three rows and on the wide table
-    Interfaces,
-    /// verify, --keys-from, --no-export-files and the rate limit
-    Features,
-    /// Long keys, many key columns, one huge partition, 16 topic partitions, and TLS
-    Shapes,
-    /// The wide table, and one of ten times the rows
-    Scale,
-}
-
-pub fn run(options: &Options) -> anyhow::Result<()> {
-    prerequisites::check(&[JDK, MAVEN])?;
-    let build = Build::for_host(&[BACKFILL.to_owned()], false)?;
-    let folder = Scratch::new();
-    let nar = Bridge::compile()?.carrying(BACKFILL, &build.describe(BACKFILL)?, &[build])?.write_nar(folder.path())?;
-    for name in ["bare", "csv-to-sstable"] {
-        super::release_binary(name)?;
-    }
+/// Returns its rows for the table of interfaces.
+pub fn run(product: &Product, options: &Options) -> anyhow::Result<String> {
     step("start the servers");
     let (cassandra, pulsar) = std::thread::scope(|scope| {
         let pulsar = scope.spawn(|| {
@@ -71,25 +33,28 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             pulsar.join().expect("Pulsar starts"),
         )
     });
-    let cli = PulsarCli::new(pulsar_cli::VERSIONS[0], &pulsar.client_conf()).with_extension(BACKFILL, &nar);
-    let rig = Rig { cassandra: &cassandra, pulsar: &pulsar, binaries: harness::target_dir().join("release") };
-    let bench = Bench { rig, options };
+    let bench = Bench { rig: Rig { cassandra: &cassandra, pulsar: &pulsar, product }, options };
     bench.warm_up()?;
 
     println!(
         "| Table | Program | Wall | CPU | Peak memory | CPU a key | Wall over the bare bound |\n|---|---|---|---|---|---|---|"
     );
-    for part in &options.parts {
-        match part {
-            Part::Batched => [NARROW, WIDE].iter().try_for_each(|table| bench.batched(table))?,
-            Part::Unbatched => [NARROW, WIDE].iter().try_for_each(|table| bench.unbatched(table))?,
-            Part::Interfaces => bench.interfaces(&cli)?,
-            Part::Features => bench.features()?,
-            Part::Shapes => bench.shapes()?,
-            Part::Scale => [WIDE, TENFOLD].iter().try_for_each(|table| bench.scale(table))?,
-        }
+    if options.has(Part::Batched) {
+        [NARROW, WIDE, TINY].iter().try_for_each(|table| bench.batched(table))?;
     }
-    Ok(())
+    if options.has(Part::Unbatched) {
+        [NARROW, WIDE].iter().try_for_each(|table| bench.unbatched(table))?;
+    }
+    if options.has(Part::Features) {
+        bench.features()?;
+    }
+    if options.has(Part::Shapes) {
+        bench.shapes()?;
+    }
+    if options.has(Part::Scale) {
+        [WIDE, TENFOLD].iter().try_for_each(|table| bench.scale(table))?;
+    }
+    if options.has(Part::Interfaces) { bench.interfaces() } else { Ok(String::new()) }
 }
 
 struct Bench<'a> {
@@ -105,10 +70,10 @@ impl Bench<'_> {
     fn warm_up(&self) -> anyhow::Result<()> {
         step("load the tables and warm up");
         for table in [TINY, NARROW, WIDE] {
-            table.load(self.rig.cassandra, &self.rig.binaries)?;
+            table.load(self.rig.cassandra, &self.rig.product.binaries)?;
             for _ in 0..3 {
                 self.rig.bare_scan(&table)?;
-                self.rig.backfill(Program::Binary, &table, 0, &[], table.rows())?;
+                self.rig.backfill(BINARY, &table, 0, &[], table.rows())?;
             }
         }
         [1, 100, 100, 1000]
@@ -125,20 +90,11 @@ impl Bench<'_> {
         bound: Bound<'_>,
         run: impl FnMut() -> anyhow::Result<Cost>,
     ) -> anyhow::Result<f64> {
-        let median = Median::of(self.options.runs, run)?;
-        let seconds = median.cost.wall.as_secs_f64();
-        let a_key = if keys > TINY.rows() {
-            format!("{:.2} µs", median.cost.cpu.as_secs_f64() * 1e6 / keys as f64)
-        } else {
-            String::new()
-        };
-        let ratio = bound.iter().map(|bound| format!("{:.2}", seconds / bound)).collect::<Vec<_>>().join(", ");
-        println!("| {} | {label} | {median} | {a_key} | {ratio} |", table.name);
-        Ok(seconds)
+        Ok(print_row(table, label, keys, bound, &Median::of(self.options.runs, run)?))
     }
 
     fn scan(&self, table: &Table) -> anyhow::Result<f64> {
-        table.load(self.rig.cassandra, &self.rig.binaries)?;
+        table.load(self.rig.cassandra, &self.rig.product.binaries)?;
         self.rig.bare_scan(table)?;
         self.time(table, "bare scan", table.rows(), &[], || self.rig.bare_scan(table))
     }
@@ -168,7 +124,7 @@ impl Bench<'_> {
 
     fn batched(&self, table: &Table) -> anyhow::Result<()> {
         let bound = &self.bound(table, &BARE_BATCHES)?;
-        self.backfill(table, "backfill", Program::Binary, &[], bound)?;
+        self.backfill(table, "backfill", BINARY, &[], bound)?;
         self.options
             .peer
             .iter()
@@ -177,66 +133,91 @@ impl Bench<'_> {
 
     fn scale(&self, table: &Table) -> anyhow::Result<()> {
         self.scan(table)?;
-        self.backfill(table, "backfill", Program::Binary, &[], &[]).map(drop)
+        self.backfill(table, "backfill", BINARY, &[], &[]).map(drop)
     }
 
     fn unbatched(&self, table: &Table) -> anyhow::Result<()> {
-        self.backfill(table, "`--batching off`", Program::Binary, &["--batching", "off"], &self.bound(table, &[1])?)
-            .map(drop)
+        self.backfill(table, "`--batching off`", BINARY, &["--batching", "off"], &self.bound(table, &[1])?).map(drop)
     }
 
-    fn interfaces(&self, cli: &PulsarCli) -> anyhow::Result<()> {
-        let mut beyond_start = Vec::new();
-        for (label, program) in [("binary", Program::Binary), ("pulsar-admin", Program::PulsarAdmin(cli))] {
-            let start = self.backfill(&TINY, label, program, &[], &[])?;
-            beyond_start.push(self.backfill(&WIDE, label, program, &[], &[])? - start);
+    fn interfaces(&self) -> anyhow::Result<String> {
+        let (rig, product, runs) = (&self.rig, self.rig.product, self.options.runs);
+        let cli = PulsarCli::new(pulsar_cli::VERSIONS[0], &rig.pulsar.client_conf());
+        let cli = cli.with_extension(BACKFILL, &product.archives.nar);
+        let ways @ [binary, jar, admin, spark] =
+            [Interface::Binary, Interface::Jar, Interface::PulsarAdmin(&cli), Interface::Spark(1)];
+
+        FOURFOLD.load(rig.cassandra, &product.binaries)?;
+        rig.bare_scan(&FOURFOLD)?;
+        let with_shards = [binary, jar, admin, spark, Interface::Spark(2)];
+        let backfill = compare("backfill", runs, with_shards, (&TINY, Some(&FOURFOLD)), |way, table| {
+            rig.backfill(Program::Ours(way), table, 0, &[], table.rows())
+        })?;
+
+        let sent = [TINY, WIDE].map(|table| (table, rig.topic(&table, 0), Scratch::new()));
+        for (table, topic, scratch) in &sent {
+            rig.run_in(scratch, BINARY, "backfill", table, topic, &[])?;
         }
-        println!(
-            "| wide | pulsar-admin over the binary, each less its time for tiny | | | | | {:.2} |",
-            beyond_start[1] / beyond_start[0]
-        );
-        self.options
-            .peer
-            .iter()
-            .try_for_each(|peer| self.backfill(&TINY, "peer", Program::Peer(peer), &[], &[]).map(drop))
+        let verify = compare("verify", runs, ways, (&sent[0], Some(&sent[1])), |way, (table, topic, _)| {
+            rig.run(Program::Ours(way), "verify", table, topic, &["--events"])
+        })?;
+        let status = compare("status", runs, ways, (&sent[0], None), |way, (_, _, scratch)| {
+            measure(product.command(way, BACKFILL, scratch, &[]).args(["status", "-d"]).arg(scratch.join("data")))
+        })?;
+        Ok([backfill, verify, status].concat())
     }
 
     fn features(&self) -> anyhow::Result<()> {
         let (rig, scan) = (&self.rig, self.scan(&WIDE)?);
         let bound = &[scan + self.publish(&WIDE, WIDE.rows(), BARE_BATCHES[0])?];
-        self.backfill(&WIDE, "`--no-export-files`", Program::Binary, &["--no-export-files"], bound)?;
+        self.backfill(&WIDE, "`--no-export-files`", BINARY, &["--no-export-files"], bound)?;
 
         let topic = rig.topic(&WIDE, 0);
-        rig.run(Program::Binary, "backfill", &WIDE, &topic, &[])?;
+        rig.run(BINARY, "backfill", &WIDE, &topic, &[])?;
         let read = self.time(&WIDE, "bare read of the topic", WIDE.rows(), &[], || rig.bare_read(&topic))?;
         self.time(&WIDE, "`verify --events`", WIDE.rows(), &[scan + read], || {
-            rig.run(Program::Binary, "verify", &WIDE, &topic, &["--events"])
+            rig.run(BINARY, "verify", &WIDE, &topic, &["--events"])
         })?;
 
         let scratch = Scratch::new();
-        let keys = scratch.write("keys.csv", NARROW.csv(&rig.binaries, LOOKED_UP_KEYS).output()?.stdout);
+        let keys = scratch.write("keys.csv", NARROW.csv(&rig.product.binaries, LOOKED_UP_KEYS).output()?.stdout);
         let flags = ["--keys-from", &keys.to_string_lossy()];
         rig.bare_lookups(&NARROW, LOOKED_UP_KEYS)?;
-        let label = format!("bare lookups of {LOOKED_UP_KEYS}");
-        let lookups = self.time(&NARROW, &label, LOOKED_UP_KEYS, &[], || rig.bare_lookups(&NARROW, LOOKED_UP_KEYS))?;
-        let bound = &[lookups + self.publish(&NARROW, LOOKED_UP_KEYS, BARE_BATCHES[0])?];
-        self.time(&NARROW, "`--keys-from`", LOOKED_UP_KEYS, bound, || {
-            rig.backfill(Program::Binary, &NARROW, 0, &flags, LOOKED_UP_KEYS)
+        // Cassandra's time for the same lookups varies by a third.
+        let [bare, ours] = Median::in_turn(self.options.runs * 3, [false, true], |is_ours| match is_ours {
+            true => rig.backfill(BINARY, &NARROW, 0, &flags, LOOKED_UP_KEYS),
+            false => rig.bare_lookups(&NARROW, LOOKED_UP_KEYS),
         })?;
+        let lookups = print_row(&NARROW, &format!("bare lookups of {LOOKED_UP_KEYS}"), LOOKED_UP_KEYS, &[], &bare);
+        let bound = &[lookups + self.publish(&NARROW, LOOKED_UP_KEYS, BARE_BATCHES[0])?];
+        print_row(&NARROW, "`--keys-from`", LOOKED_UP_KEYS, bound, &ours);
 
         let (rate, exact) = (LIMITED_RATE.to_string(), &[NARROW.rows() as f64 / LIMITED_RATE as f64]);
         let label = format!("`--max-rows-per-second {rate}`, over the time that it implies");
-        self.backfill(&NARROW, &label, Program::Binary, &["--max-rows-per-second", &rate], exact).map(drop)
+        self.backfill(&NARROW, &label, BINARY, &["--max-rows-per-second", &rate], exact).map(drop)
     }
 
     fn shapes(&self) -> anyhow::Result<()> {
         for table in [LONG_KEYS, MANY_COLUMNS, ONE_PARTITION] {
-            self.backfill(&table, "backfill", Program::Binary, &[], &self.bound(&table, &BARE_BATCHES)?)?;
+            self.backfill(&table, "backfill", BINARY, &[], &self.bound(&table, &BARE_BATCHES)?)?;
         }
         let bound = &self.bound(&WIDE, &BARE_BATCHES)?;
         self.time(&WIDE, "16 topic partitions", WIDE.rows(), bound, || {
-            self.rig.backfill(Program::Binary, &WIDE, 16, &[], WIDE.rows())
+            self.rig.backfill(BINARY, &WIDE, 16, &[], WIDE.rows())
         })?;
         self.backfill(&WIDE, "TLS to both servers", Program::BinaryOverTls, &[], bound).map(drop)
     }
+}
+
+/// Returns the row's seconds.
+fn print_row(table: &Table, label: &str, keys: u64, bound: Bound<'_>, median: &Median) -> f64 {
+    let seconds = median.cost.wall.as_secs_f64();
+    let a_key = if keys > TINY.rows() {
+        format!("{:.2} µs", median.cost.cpu.as_secs_f64() * 1e6 / keys as f64)
+    } else {
+        String::new()
+    };
+    let ratio = bound.iter().map(|bound| format!("{:.2}", seconds / bound)).collect::<Vec<_>>().join(", ");
+    println!("| {} | {label} | {median} | {a_key} | {ratio} |", table.name);
+    seconds
 }

@@ -1,16 +1,17 @@
 //! Runs one program once against a fresh topic, and checks its count.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, ensure};
 use harness::pulsar::topic_path;
 use harness::tls::Authority;
-use harness::{Cassandra, Pulsar, PulsarCli, Scratch, unique_name};
+use harness::{Cassandra, Pulsar, Scratch, unique_name};
 use serde_json::Value;
 
 use super::tables::{KEYSPACE, Table};
+use crate::bench::interfaces::{Interface, Product};
 use crate::bench::measure::{Cost, measure};
+use crate::tools::BACKFILL;
 
 /// The backfill's own default.
 const BARE_PAGE: u32 = 5000;
@@ -18,17 +19,18 @@ const BARE_PAGE: u32 = 5000;
 pub struct Rig<'a> {
     pub cassandra: &'a Cassandra,
     pub pulsar: &'a Pulsar,
-    pub binaries: PathBuf,
+    pub product: &'a Product,
 }
 
 #[derive(Clone, Copy)]
 pub enum Program<'a> {
-    Binary,
+    Ours(Interface<'a>),
     BinaryOverTls,
-    PulsarAdmin(&'a PulsarCli),
     /// A shell command that takes the Java tool's flags.
     Peer(&'a str),
 }
+
+pub const BINARY: Program = Program::Ours(Interface::Binary);
 
 /// A topic with a subscription that nobody reads yet, so that any later consumer may be Key_Shared. Deleted on drop.
 pub struct Topic<'a> {
@@ -61,7 +63,7 @@ impl Rig<'_> {
     }
 
     fn bare(&self, arguments: &[&str], count: u64) -> anyhow::Result<Cost> {
-        let cost = measure(Command::new(self.binaries.join("bare")).args(arguments))?;
+        let cost = measure(Command::new(self.product.binaries.join("bare")).args(arguments))?;
         ensure!(cost.output.trim().parse() == Ok(count), "bare {} counted {}, not {count}", arguments[0], cost.output);
         Ok(cost)
     }
@@ -120,34 +122,38 @@ impl Rig<'_> {
         topic: &Topic<'_>,
         flags: &[&str],
     ) -> anyhow::Result<Cost> {
-        let (scratch, pulsar) = (Scratch::new(), self.pulsar);
-        let mut command = scratch.command(self.binaries.join("cassandra-cdc"));
+        self.run_in(&Scratch::new(), program, subcommand, table, topic, flags)
+    }
+
+    /// Leaves its data folder in `scratch`.
+    pub fn run_in(
+        &self,
+        scratch: &Scratch,
+        program: Program<'_>,
+        subcommand: &str,
+        table: &Table,
+        topic: &Topic<'_>,
+        flags: &[&str],
+    ) -> anyhow::Result<Cost> {
+        let pulsar = self.pulsar;
+        let ours = |interface| self.product.command(interface, BACKFILL, scratch, &[]);
+        let mut command = ours(Interface::Binary);
         match program {
-            Program::Binary => command.args([
-                subcommand,
-                "--pulsar-url",
-                &pulsar.service_url(),
-                "--pulsar-admin-url",
-                &pulsar.admin_url(),
-            ]),
-            Program::BinaryOverTls => {
+            Program::Ours(interface) => {
+                command = ours(interface);
                 command.args([
                     subcommand,
                     "--pulsar-url",
-                    &pulsar.tls_service_url(),
+                    &pulsar.service_url(),
                     "--pulsar-admin-url",
-                    &pulsar.tls_admin_url(),
-                ]);
-                let authority = &Authority::shared().pem;
-                command
-                    .arg("--pulsar-ssl-tls-trust-certs-path")
-                    .arg(authority)
-                    .arg("--export-ssl-truststore-path")
-                    .arg(authority)
+                    &pulsar.admin_url(),
+                ])
             }
-            Program::PulsarAdmin(cli) => {
-                command = cli.admin();
-                command.args(["cassandra-cdc", subcommand])
+            Program::BinaryOverTls => {
+                command.args([subcommand, "--pulsar-url", &pulsar.tls_service_url()]);
+                command.args(["--pulsar-admin-url", &pulsar.tls_admin_url()]);
+                command.arg("--pulsar-ssl-tls-trust-certs-path").arg(&Authority::shared().pem);
+                command.arg("--export-ssl-truststore-path").arg(&Authority::shared().pem)
             }
             Program::Peer(line) => {
                 command = scratch.command("sh");

@@ -31,6 +31,7 @@ pub const NARROW: Table = Table {
 };
 pub const WIDE: Table = Table { name: "wide", key: "id, seq", partitions: 50_000, rows_each: 100, ..NARROW };
 pub const TINY: Table = Table { name: "tiny", partitions: 3, ..NARROW };
+pub const FOURFOLD: Table = Table { name: "fourfold", partitions: 200_000, ..WIDE };
 pub const TENFOLD: Table = Table { name: "tenfold", partitions: 500_000, ..WIDE };
 pub const ONE_PARTITION: Table =
     Table { name: "one_partition", partitions: 1, rows_each: 3_000_000, key_length: 56, ..WIDE };

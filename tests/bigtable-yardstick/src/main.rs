@@ -1,4 +1,4 @@
-//! For `cargo xtask bench bigtable`: the file format without a server, and the server without the tool.
+//! For `cargo xtask bench`: the file format without a server, and the server without the tool.
 //!
 //! `write FILE ROWS`, `read FILE`, `put HOST TABLE ROWS` or `scan HOST TABLE`. Each prints how many rows it handled.
 
