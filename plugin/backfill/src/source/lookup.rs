@@ -1,13 +1,14 @@
 //! Finds out whether given keys name rows.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::bail;
 use cql::quote_identifier;
-use engine::Patience;
-use futures::{StreamExt, TryStreamExt, stream};
+use engine::{Locked, Patience};
+use futures::future::try_join_all;
 use scylla::statement::prepared::PreparedStatement;
 use uuid::Uuid;
 
@@ -49,20 +50,24 @@ impl Lookup {
     /// With `keeps_missing` all count as found, and only those that can be read in two ways are looked up.
     pub async fn sort_out(&self, keys: &Keys, keeps_missing: bool) -> anyhow::Result<(Keys, Keys)> {
         let at_once = self.cluster.options.concurrency.get() as usize * LOOKUPS_A_QUERY;
-        let find = async |index| {
-            let is_plain = keeps_missing && keys.get(index).cells().all(|cell| cell.is_some());
-            anyhow::Ok((index, if is_plain { Keys::default() } else { self.find(keys.get(index)).await? }))
-        };
-        let mut answers = stream::iter(0..keys.len()).map(find).buffer_unordered(at_once);
-        let (mut found, mut missing) = (Keys::default(), Keys::default());
-        while let Some((index, stored)) = answers.try_next().await? {
-            match stored.last() {
-                Some(stored) => found.push(stored),
-                None if keeps_missing => found.push(keys.get(index)),
-                None => missing.push(keys.get(index)),
+        let (next, sorted) = (AtomicUsize::new(0), Mutex::<(Keys, Keys)>::default());
+        // The driver's futures are large, so each place in flight reuses one in a loop.
+        let work = |_| async {
+            while let Some(key) = Some(next.fetch_add(1, Relaxed)).filter(|&at| at < keys.len()).map(|at| keys.get(at))
+            {
+                let is_plain = keeps_missing && key.cells().all(|cell| cell.is_some());
+                let stored = if is_plain { Keys::default() } else { self.find(key).await? };
+                let (found, missing) = &mut *sorted.locked();
+                match stored.last() {
+                    Some(stored) => found.push(stored),
+                    None if keeps_missing => found.push(key),
+                    None => missing.push(key),
+                }
             }
-        }
-        Ok((found, missing))
+            anyhow::Ok(())
+        };
+        try_join_all((0..at_once.min(keys.len())).map(work)).await?;
+        Ok(std::mem::take(&mut sorted.locked()))
     }
 
     /// Returns the stored key, or no keys.

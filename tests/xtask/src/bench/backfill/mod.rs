@@ -19,6 +19,8 @@ const BARE_BATCHES: [u64; 2] = [100, 1000];
 /// By default a bookie keeps deleted topics' data for 15 minutes, which would be tens of gigabytes.
 const FREES_DISK_SOON: &str = "gcWaitTime=30000\njournalMaxBackups=0\njournalMaxSizeMB=512";
 const LOOKED_UP_KEYS: u64 = 200_000;
+/// So few keys, in 65,535 slots, allow no larger batches that are safe.
+const LOOKED_UP_KEYS_A_SLOT: u64 = 4;
 const LIMITED_RATE: u64 = 200_000;
 
 /// Returns its rows for the table of interfaces.
@@ -189,8 +191,9 @@ impl Bench<'_> {
             false => rig.bare_lookups(&NARROW, LOOKED_UP_KEYS),
         })?;
         let lookups = print_row(&NARROW, &format!("bare lookups of {LOOKED_UP_KEYS}"), LOOKED_UP_KEYS, &[], &bare);
-        let bound = &[lookups + self.publish(&NARROW, LOOKED_UP_KEYS, BARE_BATCHES[0])?];
-        print_row(&NARROW, "`--keys-from`", LOOKED_UP_KEYS, bound, &ours);
+        let with_publish = |batch| anyhow::Ok(lookups + self.publish(&NARROW, LOOKED_UP_KEYS, batch)?);
+        let bound = [with_publish(LOOKED_UP_KEYS_A_SLOT)?, with_publish(BARE_BATCHES[0])?];
+        print_row(&NARROW, "`--keys-from`", LOOKED_UP_KEYS, &bound, &ours);
 
         let (rate, exact) = (LIMITED_RATE.to_string(), &[NARROW.rows() as f64 / LIMITED_RATE as f64]);
         let label = format!("`--max-rows-per-second {rate}`, over the time that it implies");
