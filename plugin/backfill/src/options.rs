@@ -43,7 +43,7 @@ pub struct Options {
     #[arg(long)]
     pub restart: bool,
 
-    /// Leave out a table or shard that its last run in the data folder finished, in place of sending it anew
+    /// Leave out a table or shard whose last run in the data folder finished. Nothing is sent, created or awaited for it
     #[arg(long, conflicts_with = "restart")]
     pub skip_finished: bool,
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bucket::Bucket;
 use crate::format::families::{self, Families};
-use crate::keys::KeyRange;
+use crate::keys::{KeyRange, quoted};
 use crate::part::{Contents, Part};
 
 pub const MARKER: &str = "this_backup_went_ok";
@@ -42,7 +42,7 @@ impl Manifest {
 
     /// The flags that made the export leave data out.
     pub fn export_flags(&self) -> impl Iterator<Item = String> {
-        let bound = |flag, key: &[u8]| (!key.is_empty()).then(|| format!("{flag} {}", key.escape_ascii()));
+        let bound = |flag, key: &[u8]| (!key.is_empty()).then(|| format!("{flag} {}", quoted(key)));
         let versions = self.max_versions.map(|count| format!("--max-versions {count}"));
         [bound("--start-row", &self.range.start), bound("--stop-row", &self.range.end), versions].into_iter().flatten()
     }

@@ -1,12 +1,12 @@
 //! `list` and `verify`.
 
-use engine::units::{HumanBytes, HumanCount};
+use engine::units::{HumanBytes, counted};
 use engine::{Context, Failure, Meter};
 
 use crate::backup::{Backup, Manifest};
 use crate::bucket::Bucket;
 use crate::cli::{List, Verify};
-use crate::ledger::SHARED_FOLDER;
+use crate::journal::SHARED_FOLDER;
 use crate::part::{Part, PartReader};
 use crate::work::in_parallel;
 
@@ -56,15 +56,15 @@ pub async fn verify(Verify { storage, folder, .. }: Verify, context: &Context) -
             Err(error) => problems.push(format!("{error:#}")),
         }
     }
-    let (rows, files) = (context.progress.meter("verified", "rows"), parts.len());
+    let (rows, files) = (context.progress.meter("verified", "rows"), counted(parts.len() as u64, "part file"));
     let checks = parts.into_iter().map(|part| damage(part, rows.clone()));
     problems.extend(in_parallel(storage.concurrency, checks).await?.into_iter().flatten());
     conclude(context, &problems, "the backup is not whole")?;
     if !backup.has_manifests() {
         tracing::warn!("this backup has no manifest, so a file that was cut between two blocks would pass");
     }
-    let (rows, location) = (HumanCount(rows.count()), &backup.folder.location);
-    context.console.print(format_args!("Verified {rows} rows in {files} part files of {location}"));
+    let (rows, location) = (counted(rows.count(), "row"), &backup.folder.location);
+    context.console.print(format_args!("Verified {rows} in {files} of {location}"));
     Ok(())
 }
 

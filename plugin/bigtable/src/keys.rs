@@ -31,9 +31,13 @@ impl KeyRange {
     }
 }
 
-/// A key in a message.
+/// A key in a message, in the form that [`parse_key`] reads, and quoted for a shell.
 pub fn quoted(key: &[u8]) -> String {
-    format!("\"{}\"", key.escape_ascii())
+    let letter = |&byte: &u8| match byte {
+        b' '..=b'~' if !b"\\'".contains(&byte) => char::from(byte).into(),
+        _ => format!("\\x{byte:02x}"),
+    };
+    format!("'{}'", key.iter().map(letter).collect::<String>())
 }
 
 pub fn parse_key(text: &str) -> Result<Key, &'static str> {
@@ -67,6 +71,12 @@ mod tests {
             let holders = pieces.iter().filter(|piece| piece.contains(&probe)).count();
             assert_eq!(holders, usize::from(range.contains(&probe)), "{probe:?} in {pieces:?}");
         }
+    }
+
+    #[test]
+    fn a_printed_key_can_be_typed() {
+        let key: Key = (0..=u8::MAX).collect();
+        assert_eq!(parse_key(quoted(&key).trim_matches('\'')), Ok(key));
     }
 
     #[test]

@@ -126,9 +126,12 @@ fn unless_panicked(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<
 fn parse_and_run<T: Tool>(invocation: Invocation, progress: &Progress, format: &mut LogFormat) -> anyhow::Result<()> {
     let Invocation { arguments, client_conf, stop } = invocation;
     let name = T::command().get_name().to_owned();
-    let tool = match T::try_parse_from(std::iter::once(OsString::from(&name)).chain(arguments.clone())) {
+    usage::check_secrets(T::command(), &arguments)?;
+    let tool = match T::try_parse_from(std::iter::once(OsString::from(&name)).chain(arguments)) {
         Ok(tool) => tool,
-        Err(error) if error.use_stderr() => return Err(usage::failure(&T::command(), &arguments, &error)),
+        Err(error) if error.use_stderr() => {
+            return Err(Failure::usage(error.to_string().trim_start_matches("error: ").trim_end()));
+        }
         Err(help) => {
             let _ = help.print();
             return Ok(());
@@ -204,7 +207,7 @@ mod tests {
 
     #[test]
     fn a_secret_that_looks_like_a_flag_is_not_repeated() {
-        for secret in ["--hunter2", "--hunter2=x", "-Zhunter2"] {
+        for secret in ["--hunter2", "--hunter2=x", "-Zhunter2", "-hunter2"] {
             assert_eq!(
                 run(&["--password", secret]).message.unwrap(),
                 "the word after --password is not a flag; if it is the value, write --password=VALUE"

@@ -105,13 +105,11 @@ fn flag_spec(flag: &Arg) -> FlagSpec {
         _ if flag.get_value_parser().type_id() == TypeId::of::<bool>() => Takes::OptionalBoolean,
         _ => Takes::OptionalValue,
     };
-    let long = |name| RString::from(format!("--{name}"));
-    let names = flag.get_long().map(long).into_iter().chain(flag.get_short().map(|name| format!("-{name}").into()));
     let shows_default = flag.get_action().takes_values() && !flag.is_hide_default_value_set();
     let defaults: Vec<_> = flag.get_default_values().iter().map(|value| value.to_string_lossy()).collect();
     let choices = if flag.is_hide_possible_values_set() { Vec::new() } else { flag.get_possible_values() };
     FlagSpec {
-        names: names.chain(flag.get_all_aliases().into_iter().flatten().map(long)).collect(),
+        names: crate::usage::names_of(flag).map(Into::into).collect(),
         takes,
         value_name: flag.get_value_names().and_then(<[_]>::first).map_or("VALUE", |name| name.as_str()).into(),
         summary: text(flag.get_help()),

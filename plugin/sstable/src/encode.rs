@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use engine::user_csv::{Fields, Row};
+use engine::user_csv::{Fields, Row, excerpt};
 
 use crate::backslashes;
 use crate::format::{Cells, Layout, StoredColumn};
 use crate::job::{Job, Source};
-use crate::quoting::excerpt;
 use crate::sort::{Record, Ring};
 use crate::value::order;
 

@@ -66,14 +66,14 @@ impl<'a> Input<'a> {
 }
 
 fn open(job: &Job, path: &Path, first_files_columns: Option<&[bool]>) -> anyhow::Result<Reader> {
-    let reader = Reader::open(path, &job.wanted(), &job.csv)?;
+    let reader = Reader::open(path, &job.wanted(), &job.csv, |field, text| job.is_value(field, text))?;
     let layout = reader.layout();
     let refuse = |problem| Err(Failure::usage(format!("{}: {problem}", layout.name)));
     let missing = missing_columns(job, layout);
     if let (Some(unknown), [_, ..]) = (layout.unknown_columns.first(), &missing[..]) {
         return refuse(format!(
             "the table has no column {:?}, and the file lacks {}; rename the column in the header, \
-             or leave it out with --ignore-columns{}",
+             or give --ignore-columns the names of either kind{}",
             layout.unknown_columns.join(","),
             missing.join(", "),
             did_you_mean(unknown, &missing),
@@ -104,7 +104,7 @@ fn missing_columns<'a>(job: &'a Job, layout: &Layout) -> Vec<&'a str> {
 fn describe(job: &Job, layout: &Layout) {
     let name = &layout.name;
     if layout.title_rows > 0 {
-        tracing::info!("{name}: skipping the rows above the header ({})", layout.title_rows);
+        tracing::warn!("{name}: skipping the rows above the header ({})", layout.title_rows);
     }
     if job.csv.header == Header::AnyText {
         tracing::info!("{name}: the header is {:?}", String::from_utf8_lossy(&layout.header));

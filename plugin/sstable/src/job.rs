@@ -111,12 +111,23 @@ impl Job {
         self.fields.iter().map(|(name, required)| Wanted { name, required: *required }).collect()
     }
 
+    /// Whether the wanted column with this index can hold the text.
+    pub fn is_value(&self, field: usize, text: &str) -> bool {
+        self.sources.iter().zip(&self.table.columns).all(|(source, column)| match source {
+            Source::Field { index, reader, .. } if *index == field && text.trim() != self.null_text => {
+                reader.read(&column.data_type, text, &mut Vec::new()).is_ok()
+            }
+            _ => true,
+        })
+    }
+
     /// Refuses a name to ignore that is neither the table's nor the file's, if it may be a slip for a column.
     pub fn check_ignored(&self, file: &user_csv::Layout) -> anyhow::Result<()> {
         let is_in_file =
             |name| self.fields.iter().position(|field| field.0 == name).is_some_and(|index| file.has(index));
         for name in self.ignored.iter().filter(|name| self.table.find(name).is_none() && !is_in_file(name.as_str())) {
-            let near = did_you_mean(name, self.table.column_names());
+            // Any short name is near to any other.
+            let near = if name.len() > 2 { did_you_mean(name, self.table.column_names()) } else { String::new() };
             ensure!(near.is_empty(), Failure::usage(format!("--ignore-columns: there is no column {name}{near}")));
         }
         Ok(())

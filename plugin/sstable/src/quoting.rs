@@ -1,4 +1,4 @@
-//! Quotes, in what is read and in what is printed.
+//! CQL's quotes, in schemas, literals and date patterns.
 
 use std::borrow::Cow;
 
@@ -12,12 +12,4 @@ pub fn split_quoted(text: &str, quote: char) -> Option<(Cow<'_, str>, &str)> {
     }
     let (inner, one) = (&body[..end], &text[..1]);
     Some((if has_doubled { inner.replace(&one.repeat(2), one).into() } else { inner.into() }, &body[end + 1..]))
-}
-
-/// A user's value for a message: quoted, with control characters escaped, and cut short if long.
-pub fn excerpt(value: &str) -> String {
-    match value.char_indices().nth(60) {
-        Some((end, _)) => format!("{:?}...", &value[..end]),
-        None => format!("{value:?}"),
-    }
 }

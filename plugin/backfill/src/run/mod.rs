@@ -101,10 +101,8 @@ impl Run<'_> {
             self.copy_log(&plan.folder)?;
         }
         if state.is_done_within(self.job) {
-            tracing::info!(
-                "{} was finished by an earlier run of this command; --restart would send it again",
-                plan.table
-            );
+            let way = if options.skip_finished { "leave out --skip-finished" } else { "give --restart" };
+            tracing::info!("{} was finished by an earlier run, and is left alone; {way} to send it again", plan.table);
             self.finished.push(plan.folder.clone());
             return check_rejects(&state, &plan.folder, context).map(|()| false);
         }

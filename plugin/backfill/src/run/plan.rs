@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use engine::files;
-use engine::units::{HumanBytes, HumanCount};
+use engine::units::{HumanBytes, HumanCount, counted};
 
 use super::start::Start;
 use crate::event::{Encoder, schema};
@@ -133,7 +133,7 @@ impl Plan {
             .chain(clustering.iter().cloned())
             .collect::<Vec<_>>();
         let rows = match (&given_keys, self.estimate.rows) {
-            (Some(file), _) => format!("{} keys", HumanCount(file.rows)),
+            (Some(file), _) => counted(file.rows, "key"),
             (None, Some(rows)) if options.selection.condition.is_some() => {
                 format!("an estimated {} before --where", HumanCount(rows))
             }
@@ -154,6 +154,9 @@ impl Plan {
                 "Run",
                 match start {
                     Start::New { .. } => "a new one".into(),
+                    Start::Resume(state) if state.is_done_within(job) => {
+                        format!("none, since the one of {:.0} finished", state.started)
+                    }
                     Start::Resume(state) => format!(
                         "resumes the one of {:.0}, {:.0}% sent",
                         state.started,

@@ -1,7 +1,7 @@
 //! Checks that a journal belongs to the command at hand, and that its files are still what it says.
 
 use anyhow::{Context as _, ensure};
-use engine::units::HumanCount;
+use engine::units::counted;
 use engine::{Context, files};
 
 use super::state::{Identity, Input, Origin, Pending, Sent, State, TopicIdentity};
@@ -55,9 +55,9 @@ fn has_lost_subscriptions(then: &TopicIdentity, now: &TopicIdentity) -> bool {
 pub fn mend(state: &mut State, folder: &Folder, context: &Context) -> anyhow::Result<()> {
     let (read, sent) = state.shares();
     let [read, sent] = [read, sent].map(|share| (share * 100.0).floor());
-    let done = HumanCount(state.acknowledged);
+    let done = counted(state.acknowledged, "key");
     tracing::info!(
-        "Resuming the run of {:.0}: {read}% read, {sent}% sent ({done} keys). --restart starts over",
+        "Resuming the run of {:.0}: {read}% read, {sent}% sent ({done}). --restart starts over",
         state.started
     );
 

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use anyhow::{Context, bail};
 use engine::journal::Journal;
-use engine::units::HumanCount;
+use engine::units::counted;
 use engine::{Shard, files};
 use tokio::task::{block_in_place, spawn_blocking};
 
@@ -261,9 +261,9 @@ impl Plan {
         anyhow::ensure!(!job.context.stop.is_cancelled(), stopped());
         let date = Folder::date_of(id)
             .map_or("an unknown date".into(), |date| date.strftime("%Y-%m-%d %H:%M:%S UTC").to_string());
-        let rows = HumanCount(files.iter().map(|file| file.rows).sum());
+        let keys = counted(files.iter().map(|file| file.rows).sum(), "key");
         tracing::info!(
-            "Skipping the export: {} has one of {date}, with {rows} keys. --restart makes a new one",
+            "Skipping the export: {} has one of {date}, with {keys}. --restart makes a new one",
             self.folder.root().display()
         );
         Ok(files)

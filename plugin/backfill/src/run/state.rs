@@ -164,7 +164,8 @@ impl State {
         self.pending.iter().any(|pending| matches!(pending.input, Input::Scan(_)))
     }
 
-    /// Whether an earlier run finished this table as a part of the job at hand, which has other tables or shards left.
+    /// Whether an earlier run finished this table, and it is to be left alone: as asked, or because the same command
+    /// has other tables left.
     pub fn is_done_within(&self, job: &Job) -> bool {
         let end = if job.options.export.export_only { Stage::Exported } else { Stage::Finished };
         self.stage == end && (job.options.skip_finished || (self.job.is_some() && self.job == job_name(job)))

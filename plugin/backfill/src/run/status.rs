@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use engine::units::{HumanBytes, HumanCount};
+use engine::units::{HumanBytes, counted};
 use engine::{Context, OutputOptions, journal};
 use serde_json::json;
 
@@ -69,10 +69,10 @@ fn show(state: &State, folder: &Folder, context: &Context) -> serde_json::Value 
         Some(("Started", format!("{:.0}", state.started))),
         (!identity.selection.is_empty()).then(|| ("Selection", identity.selection.clone())),
         topic.map(|topic| ("Topic", topic.clone())),
-        Some(("Read", format!("{}%, {} rows", (read * 100.0).floor(), HumanCount(state.rows)))),
-        Some(("Sent", format!("{}%, {} keys", (sent * 100.0).floor(), HumanCount(state.acknowledged)))),
+        Some(("Read", format!("{}%, {}", (read * 100.0).floor(), counted(state.rows, "row")))),
+        Some(("Sent", format!("{}%, {}", (sent * 100.0).floor(), counted(state.acknowledged, "key")))),
         (state.rejected > 0)
-            .then(|| ("Rejected", format!("{} keys, in {}", HumanCount(state.rejected), folder.rejects().display()))),
+            .then(|| ("Rejected", format!("{}, in {}", counted(state.rejected, "key"), folder.rejects().display()))),
         (!state.files.is_empty()).then(|| {
             ("Files", format!("{} with {}, in {}", state.files.len(), HumanBytes(bytes), folder.exports().display()))
         }),

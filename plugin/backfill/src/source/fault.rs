@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use engine::Patience;
 use scylla::errors::{DbError, ExecutionError, PrepareError, RequestAttemptError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,13 +61,15 @@ pub fn cause(error: &anyhow::Error) -> String {
 
 /// For the queries before a run, where an operator is watching and would rather hear of a lasting fault at once.
 pub async fn with_few_retries<T>(query: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let mut delays = [50, 200, 500, 1000, 2000].into_iter();
+    let patience = Patience::new(Duration::from_secs(4));
     loop {
-        match (query().await, delays.next()) {
-            (Err(error), Some(delay)) if Fault::of(&error) != Fault::Fatal => {
-                tokio::time::sleep(Duration::from_millis(delay)).await;
-            }
-            (result, _) => return result.map_err(|error| anyhow::anyhow!(cause(&error))),
+        let error = match query().await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error,
+        };
+        let cause = cause(&error);
+        if Fault::of(&error) == Fault::Fatal || patience.back_off(format!("Cassandra: {cause}")).await.is_err() {
+            anyhow::bail!(cause);
         }
     }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::bail;
 use cql::quote_identifier;
 use engine::{Locked, Patience};
-use futures::future::try_join_all;
+use futures::TryStreamExt;
+use futures::stream::FuturesUnordered;
 use scylla::statement::prepared::PreparedStatement;
 use uuid::Uuid;
 
@@ -66,7 +67,8 @@ impl Lookup {
             }
             anyhow::Ok(())
         };
-        try_join_all((0..at_once.min(keys.len())).map(work)).await?;
+        let places: FuturesUnordered<_> = (0..at_once.min(keys.len())).map(work).collect();
+        self.patience.watch("Cassandra to look up keys", places.try_collect::<()>()).await??;
         Ok(std::mem::take(&mut sorted.locked()))
     }
 

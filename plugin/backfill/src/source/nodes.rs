@@ -3,6 +3,7 @@
 //! The driver's own ring is not used: it invents tokens for RandomPartitioner, and takes every node to listen on the
 //! contact point's port.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 
@@ -78,10 +79,8 @@ impl Ring {
     /// Each node once, clockwise from `after`. Within a datacenter the first is a replica, and the next ones usually are.
     pub fn walk(&self, after: i128) -> impl Iterator<Item = Uuid> {
         let (before, from) = self.0.split_at(self.0.partition_point(|(token, _)| *token <= after));
-        let mut seen = Vec::new();
-        from.iter()
-            .chain(before)
-            .filter_map(move |&(_, node)| (!seen.contains(&node)).then(|| seen.push(node)).map(|()| node))
+        let mut seen = HashSet::new();
+        from.iter().chain(before).map(|(_, node)| *node).filter(move |node| seen.insert(*node))
     }
 }
 

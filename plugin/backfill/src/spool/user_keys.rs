@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, ensure};
 use clap::ValueEnum;
 use cql::Scalar;
-use engine::user_csv::{self, Batch, Fields, Wanted};
+use engine::Failure;
+use engine::user_csv::{self, Batch, Fields, Wanted, excerpt};
 
 use super::{Compression, Format, Reader};
 use crate::table::{Key, KeyColumn, Keys, Table};
@@ -17,6 +18,8 @@ const MOST_VALUE_BYTES: usize = 65_535;
 /// Gives `take` every key of a file, of standard input for `-`, or of a folder's CSV files.
 pub fn read(path: &Path, table: &Arc<Table>, mut take: impl FnMut(&Keys) -> anyhow::Result<()>) -> anyhow::Result<()> {
     let wanted: Vec<Wanted<'_>> = table.column_names().map(|name| Wanted { name, required: true }).collect();
+    let is_value =
+        |index: usize, text: &str| cql::text::read_typed(table.columns[index].kind, text, &mut Vec::new()).is_ok();
     let mut batch = Batch::default();
     for path in files_at(path)? {
         // An export file spells backslashes and blobs in another way, which nothing but its name shows.
@@ -27,7 +30,7 @@ pub fn read(path: &Path, table: &Arc<Table>, mut take: impl FnMut(&Keys) -> anyh
             }
             continue;
         }
-        let mut reader = user_csv::Reader::open(&path, &wanted, &user_csv::Options::default())?;
+        let mut reader = user_csv::Reader::open(&path, &wanted, &user_csv::Options::default(), is_value)?;
         let (name, skipped) = (&reader.layout().name, reader.layout().title_rows);
         if skipped > 0 {
             tracing::warn!("{name}: skipping the rows above the header ({skipped})");
@@ -37,7 +40,7 @@ pub fn read(path: &Path, table: &Arc<Table>, mut take: impl FnMut(&Keys) -> anyh
             for row in batch.rows() {
                 let pushed =
                     row.fields().map_err(anyhow::Error::from).and_then(|fields| push_key(table, &fields, &mut keys));
-                pushed.with_context(|| row.place())?;
+                pushed.map_err(|error| Failure::usage(format!("{}: {error:#}", row.place())))?;
             }
             take(&keys)?;
         }
@@ -82,9 +85,7 @@ fn push_key(table: &Table, fields: &Fields<'_>, keys: &mut Keys) -> anyhow::Resu
         value.clear();
         let may_be_empty = column.may_be_empty() && (index > 0 || table.partition_columns > 1);
         let read = match cql::text::read_typed(column.kind, text, &mut value) {
-            Err(error) => {
-                Err(anyhow!("{:?} is not a valid {}: {error}", text.chars().take(60).collect::<String>(), column.kind))
-            }
+            Err(error) => Err(anyhow!("{} is not a valid {}: {error}", excerpt(text), column.kind)),
             Ok(()) if value.is_empty() && !may_be_empty => Err(anyhow!("it is empty, and a key needs a value here")),
             Ok(()) if value.len() > MOST_VALUE_BYTES => {
                 Err(anyhow!("it is longer than the 65,535 bytes that a key may have"))
@@ -159,6 +160,13 @@ mod tests {
             let text = [header(&table, Some("reason")), lines(&table, [(keys.get(0), Some("a, b"))])].concat();
             prop_assert_eq!(read_text(&text, &table).unwrap(), keys);
         }
+    }
+
+    #[test]
+    fn no_key_is_taken_for_a_title() {
+        let error = read_text(b"New York\nc0\nOslo\n", &Table::sample(&[Scalar::Text], 1)).unwrap_err();
+        assert!(error.to_string().contains("line 1 could be data"), "{error}");
+        assert_eq!(read_text(b"Keys of 2026\nc0\n7\n", &Table::sample(&[Scalar::Int], 1)).unwrap().len(), 1);
     }
 
     #[test]

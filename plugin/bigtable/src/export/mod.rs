@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use engine::journal::State;
-use engine::units::{HumanBytes, HumanCount};
+use engine::units::{HumanBytes, counted};
 use engine::{Context, Failure};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ use crate::backup::{MANIFEST, MARKER, Manifest, families_file, is_part};
 use crate::bucket::Bucket;
 use crate::cli::{self, Step};
 use crate::format::families;
-use crate::ledger::Ledger;
+use crate::journal::JobJournal;
 use crate::part::{Contents, PartWriter};
 use crate::service::{Scan, Service};
 use crate::work::{Flow, in_parallel, share_of};
@@ -38,7 +38,7 @@ impl State for Receipt {
 struct Export {
     options: cli::Export,
     service: Service,
-    ledger: Ledger,
+    journal: JobJournal,
     plan: Plan,
     folder: Bucket,
     flow: Flow,
@@ -48,7 +48,7 @@ pub async fn run(options: cli::Export, context: &Context) -> anyhow::Result<()> 
     let job = &options.job;
     let bucket = Bucket::open(&job.storage.bucket_name, job.storage.max_stall)?;
     let identity = (&job.table_id_prefix, &job.tables, options.max_versions.0, job.share().count());
-    let ledger = Ledger::open(job, &bucket, "export", &identity)?;
+    let journal = JobJournal::open(job, &bucket, "export", &identity)?;
     let service = Service::connect(job).await?;
     if job.dry_run {
         bucket.folders().await?;
@@ -59,16 +59,16 @@ pub async fn run(options: cli::Export, context: &Context) -> anyhow::Result<()> 
         return Ok(());
     }
     let plan = if job.does(Step::Plan) {
-        resume_or_begin(&options, &service, &bucket, &ledger).await?
+        resume_or_begin(&options, &service, &bucket, &journal).await?
     } else {
-        let plan = ledger.get(PLAN).await?;
+        let plan = journal.get(PLAN).await?;
         plan.ok_or_else(|| Failure::usage("no export is under way with these flags; run --step plan first"))?
     };
     let (folder, flow) = (bucket.folder(&plan.folder)?, Flow::new(job, context, "exported"));
     context.progress.report("backup", plan.folder.as_str());
     tracing::info!("the backup is {}", folder.location);
 
-    let export = Arc::new(Export { options, service, ledger, plan, folder, flow });
+    let export = Arc::new(Export { options, service, journal, plan, folder, flow });
     let job = &export.options.job;
     if job.does(Step::Copy) {
         export.copy().await?;
@@ -85,11 +85,11 @@ async fn resume_or_begin(
     options: &cli::Export,
     service: &Service,
     bucket: &Bucket,
-    ledger: &Ledger,
+    journal: &JobJournal,
 ) -> anyhow::Result<Plan> {
     let tables = plan::survey(&options.job, service).await?;
     if !options.restart
-        && let Some(plan) = ledger.get::<Plan>(PLAN).await?
+        && let Some(plan) = journal.get::<Plan>(PLAN).await?
     {
         let files = bucket.folder(&plan.folder)?.files().await?;
         if !plan.has_schema_of(&tables) {
@@ -99,9 +99,9 @@ async fn resume_or_begin(
             return Ok(plan);
         }
     }
-    ledger.remove_folder("").await?;
+    journal.remove_folder("").await?;
     let plan = Plan::begin(bucket, tables).await?;
-    ledger.put(PLAN, &plan).await?;
+    journal.put(PLAN, &plan).await?;
     Ok(plan)
 }
 
@@ -124,7 +124,7 @@ impl Export {
 
     async fn copy_part(&self, table: &str, index: usize) -> anyhow::Result<()> {
         let receipt_name = self.receipt_name(table, index);
-        if self.ledger.get::<Receipt>(&receipt_name).await?.is_some() {
+        if self.journal.get::<Receipt>(&receipt_name).await?.is_some() {
             return Ok(());
         }
         let (folder, ranges) = (self.folder.folder(table)?, &self.plan.tables[table].ranges);
@@ -146,7 +146,7 @@ impl Export {
             }
         }
         let contents = writer.finish().await?;
-        self.ledger.put_new(&receipt_name, &Receipt { file: file.clone(), contents }).await?;
+        self.journal.put_new(&receipt_name, &Receipt { file: file.clone(), contents }).await?;
         if is_shard && !self.counts(&folder, &file, &receipt_name).await? {
             folder.remove(&file).await?;
         }
@@ -155,7 +155,7 @@ impl Export {
 
     /// The first receipt wins. An attempt that outlives the job finds the receipts cleared, and the manifest written.
     async fn counts(&self, table: &Bucket, file: &str, receipt_name: &str) -> anyhow::Result<bool> {
-        let receipt = self.ledger.get::<Receipt>(receipt_name).await?;
+        let receipt = self.journal.get::<Receipt>(receipt_name).await?;
         Ok(match Manifest::read(table).await? {
             Some(manifest) => manifest.parts.contains_key(file),
             None => receipt.is_some_and(|receipt| receipt.file == file),
@@ -191,10 +191,10 @@ impl Export {
             folder.put(MANIFEST, serde_json::to_vec_pretty(&manifest)?).await?;
         }
         self.folder.put(MARKER, Vec::new()).await?;
-        self.ledger.remove(PLAN).await?;
-        self.ledger.remove_folder("").await?;
-        let (rows, bytes, place) = (HumanCount(rows), HumanBytes(bytes), &self.folder.location);
-        context.console.print(format_args!("Exported {rows} rows ({bytes} of files) to {place}"));
+        self.journal.remove(PLAN).await?;
+        self.journal.remove_folder("").await?;
+        let (rows, bytes, place) = (counted(rows, "row"), HumanBytes(bytes), &self.folder.location);
+        context.console.print(format_args!("Exported {rows} ({bytes} of files) to {place}"));
         Ok(())
     }
 
@@ -202,7 +202,7 @@ impl Export {
         let tasks = (0..self.plan.tables[table].ranges.len()).map(|index| {
             let (export, name) = (Arc::clone(self), self.receipt_name(table, index));
             async move {
-                let receipt: Option<Receipt> = export.ledger.get(&name).await?;
+                let receipt: Option<Receipt> = export.journal.get(&name).await?;
                 let receipt = receipt.with_context(|| format!("the part {name} is not done; run every shard first"))?;
                 Ok((receipt.file, receipt.contents))
             }

@@ -15,8 +15,8 @@ use crate::bucket::Bucket;
 use crate::cli::{self, Step};
 use crate::format::row::Row;
 use crate::inspect::conclude;
+use crate::journal::{Done, JobJournal};
 use crate::keys::KeyRange;
-use crate::ledger::{Done, Ledger};
 use crate::part::{Part, PartReader};
 use crate::service::{Batch, Scan, Service};
 use crate::work::{Flow, in_parallel, share_of};
@@ -26,7 +26,7 @@ struct Import {
     job: cli::Job,
     range: KeyRange,
     service: Service,
-    ledger: Ledger,
+    journal: JobJournal,
     flow: Flow,
     requests: Arc<Semaphore>,
 }
@@ -37,12 +37,12 @@ pub async fn run(options: cli::Import, context: &Context) -> anyhow::Result<()> 
     let backup = Backup::open(&bucket, &options.folder.backup_gcs_dir).await?;
     let (sources, mut problems) = sources(&options, &backup).await?;
     let is_whole = problems.is_empty();
-    let ledger = Ledger::open(job, &bucket, "import", &backup.folder.location.to_string())?;
+    let journal = JobJournal::open(job, &bucket, "import", &backup.folder.location.to_string())?;
     let service = Service::connect(job).await?;
 
     let (existing, mut targets) = (service.tables().await?, Vec::new());
     for (name, source) in sources {
-        match Target::find(name.clone(), source, &existing, &service, &ledger).await? {
+        match Target::find(name.clone(), source, &existing, &service, &journal).await? {
             Some(target) => targets.push(target),
             None => problems.push(format!("the table {name} exists, and was skipped; delete it, or use --rename")),
         }
@@ -58,11 +58,11 @@ pub async fn run(options: cli::Import, context: &Context) -> anyhow::Result<()> 
         problems.iter().for_each(|problem| tracing::warn!("{problem}"));
     }
     for target in &mut targets {
-        target.create_if_new(job, &service, &ledger).await?;
+        target.create_if_new(job, &service, &journal).await?;
     }
 
     let (flow, requests) = (Flow::new(job, context, "imported"), Semaphore::new(job.storage.concurrency.into()));
-    let import = Arc::new(Import { job: options.job, range, service, ledger, flow, requests: Arc::new(requests) });
+    let import = Arc::new(Import { job: options.job, range, service, journal, flow, requests: Arc::new(requests) });
     let targets: Vec<_> = targets.into_iter().map(Arc::new).collect();
     let mut damage = Vec::new();
     if import.job.does(Step::Copy) {
@@ -122,7 +122,7 @@ impl Import {
 
     async fn copy_part(self: &Arc<Self>, target: &Target, part: &Part) -> anyhow::Result<Option<String>> {
         let receipt = format!("{}/{}", target.receipts(), part.name);
-        if self.ledger.get::<Done>(&receipt).await?.is_some() {
+        if self.journal.get::<Done>(&receipt).await?.is_some() {
             if self.has_first_row(target, part).await? {
                 return Ok(None);
             }
@@ -154,7 +154,7 @@ impl Import {
             joined(written)?;
         }
         if damage.is_none() {
-            self.ledger.put(&receipt, &Done).await?;
+            self.journal.put(&receipt, &Done).await?;
         }
         Ok(damage)
     }
@@ -196,7 +196,7 @@ impl Import {
     async fn finish(&self, targets: &[Arc<Target>], is_backup_whole: bool) -> anyhow::Result<Vec<String>> {
         let mut unfinished = Vec::new();
         for target in targets {
-            let done = self.ledger.names_in(&target.receipts()).await?;
+            let done = self.journal.names_in(&target.receipts()).await?;
             if let Some(part) = target.source.parts.iter().find(|part| !done.contains(&part.name)) {
                 unfinished.push(format!("the table {} is unfinished: {} is not all in it", target.name, part.name));
             }
@@ -204,7 +204,7 @@ impl Import {
         // Until all is done, a rerun must know the finished tables as its own too.
         if unfinished.is_empty() && is_backup_whole {
             for target in targets {
-                target.release(&self.ledger).await?;
+                target.release(&self.journal).await?;
             }
         }
         Ok(unfinished)

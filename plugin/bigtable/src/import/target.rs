@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backup::Table;
 use crate::cli::{Job, Step};
-use crate::ledger::Ledger;
+use crate::journal::JobJournal;
 use crate::part::{Part, PartReader};
 use crate::service::Service;
 use crate::work::in_parallel;
@@ -39,13 +39,13 @@ impl Target {
         source: Table,
         existing: &BTreeSet<String>,
         service: &Service,
-        ledger: &Ledger,
+        journal: &JobJournal,
     ) -> anyhow::Result<Option<Target>> {
         let mut target = Target { name, source, begun_millis: None };
         if !existing.contains(&target.name) {
             return Ok(Some(target));
         }
-        let Some(Begun { millis }) = ledger.get(&target.record()).await? else { return Ok(None) };
+        let Some(Begun { millis }) = journal.get(&target.record()).await? else { return Ok(None) };
         target.begun_millis = Some(millis);
         let has_our_families = service.families(&target.name).await?.is_ok_and(|found| found == target.source.families);
         Ok(has_our_families.then_some(target))
@@ -64,7 +64,7 @@ impl Target {
         format!("{}/{}", self.folder(), self.begun_millis.unwrap_or_default())
     }
 
-    pub async fn create_if_new(&mut self, job: &Job, service: &Service, ledger: &Ledger) -> anyhow::Result<()> {
+    pub async fn create_if_new(&mut self, job: &Job, service: &Service, journal: &JobJournal) -> anyhow::Result<()> {
         if self.begun_millis.is_some() {
             return Ok(());
         }
@@ -77,20 +77,20 @@ impl Target {
         let range = job.range()?;
         let splits = first_keys.into_iter().skip(1).filter(|key| range.contains(key)).collect();
         let millis = jiff::Timestamp::now().as_millisecond();
-        ledger.put(&self.record(), &Begun { millis }).await?;
+        journal.put(&self.record(), &Begun { millis }).await?;
         self.begun_millis = Some(millis);
         let created = service.create_table(&self.name, &self.source.families, splits).await?;
         if !created {
-            self.release(ledger).await?;
+            self.release(journal).await?;
             anyhow::bail!("something else has just created the table {}", self.name);
         }
         Ok(())
     }
 
     /// From now on the table is like any other that exists.
-    pub async fn release(&self, ledger: &Ledger) -> anyhow::Result<()> {
-        ledger.remove(&self.record()).await?;
-        ledger.remove_folder(&self.folder()).await
+    pub async fn release(&self, journal: &JobJournal) -> anyhow::Result<()> {
+        journal.remove(&self.record()).await?;
+        journal.remove_folder(&self.folder()).await
     }
 }
 

@@ -8,7 +8,7 @@ use tonic::codegen::http::uri::PathAndQuery;
 use tonic::{Code, Status, Streaming};
 use tonic_prost::ProstCodec;
 
-use super::{Service, back_off};
+use super::{MOST_MESSAGE_BYTES, Service, back_off};
 use crate::format::protobuf::{self, Value};
 use crate::format::row::Cell;
 use crate::keys::quoted;
@@ -116,7 +116,7 @@ impl Service {
     ) -> Result<(), Status> {
         let (table_name, app_profile_id) = (self.table_name(table), self.app_profile.clone());
         let request = self.data_request(table, Request { table_name, entries, app_profile_id }).await?;
-        let mut client = tonic::client::Grpc::new(self.channel());
+        let mut client = tonic::client::Grpc::new(self.channel()).max_decoding_message_size(MOST_MESSAGE_BYTES);
         client.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
         let call = client.server_streaming(request, PathAndQuery::from_static(MUTATE_ROWS), ProstCodec::default());
         let mut responses: Streaming<MutateRowsResponse> = call.await?.into_inner();

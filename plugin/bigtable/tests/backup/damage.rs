@@ -58,9 +58,9 @@ fn a_backup_of_some_rows_or_versions_says_so() {
     let lab = Lab::restored();
     let backup = lab.export("--tables users --start-row u --max-versions 1");
     for run in [lab.verify(&backup), lab.import(&backup, "--rename users=some")] {
-        run.succeeds().says("users was exported with --start-row u").says("with --max-versions 1");
+        run.succeeds().says("users was exported with --start-row 'u'").says("with --max-versions 1");
     }
-    lab.run("list").succeeds().says("users  (only --start-row u --max-versions 1)");
+    lab.run("list").succeeds().says("users  (only --start-row 'u' --max-versions 1)");
 }
 
 #[test]

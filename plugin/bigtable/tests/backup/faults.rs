@@ -159,7 +159,7 @@ fn an_entry_that_keeps_failing_is_named() {
         let (fake, requests) = writing(move |_| (vec![code], Code::Ok));
         let lab = Lab::on(&fake.host);
         lab.make_backup(&[vec![row("bad", [vec![]])]]);
-        lab.import("made", "").exits_with(3).says(r#"refused to write the row "bad""#);
+        lab.import("made", "").exits_with(3).says("refused to write the row 'bad'");
         assert_eq!(requests.try_iter().count(), tries);
     }
 }

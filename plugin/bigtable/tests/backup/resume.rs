@@ -103,5 +103,5 @@ fn an_attempt_that_outlives_the_job_leaves_nothing() {
     let backup = lab.export("--concurrency 1 --shard 0/1 --step finish");
     late.signal("CONT");
     late.wait().succeeds();
-    lab.verify(&backup).succeeds().says("in 1 part files");
+    lab.verify(&backup).succeeds().says("in 1 part file of");
 }

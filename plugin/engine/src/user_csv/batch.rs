@@ -63,7 +63,9 @@ pub enum Malformed {
     FieldCount { found: usize, expected: usize },
     #[error("a quoted value is not closed, or has a quote inside that is not escaped (\"\" is one quote)")]
     Quoting,
-    #[error("the row is not valid {0}; the file has another encoding")]
+    #[error("the row is not valid UTF-8; the file has another encoding")]
+    NotUtf8,
+    #[error("the row is not valid {0}, or holds U+FFFD; check the encoding, or save the file as UTF-8")]
     Encoding(&'static str),
     #[error("the row repeats the header; give the files one by one instead of joining them")]
     RepeatedHeader,
@@ -105,7 +107,7 @@ impl<'a> Row<'a> {
         if layout.width > 1 && self.raw() == layout.header {
             return Err(Malformed::RepeatedHeader);
         }
-        let text = |bytes| simdutf8::basic::from_utf8(bytes).map_err(|_| Malformed::Encoding("UTF-8"));
+        let text = |bytes| simdutf8::basic::from_utf8(bytes).map_err(|_| Malformed::NotUtf8);
         let (raw, unquoted) = (text(self.raw())?, text(self.unquoted())?);
         if let Some(encoding) = layout.encoding.filter(|_| raw.contains(char::REPLACEMENT_CHARACTER)) {
             return Err(Malformed::Encoding(encoding.name()));

@@ -8,6 +8,7 @@ use super::{Encoding, Header, Options, Wanted};
 use crate::did_you_mean;
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const EXCELS_SEPARATOR_LINE: &[u8] = b"sep=";
 /// The header must be among this many rows.
 const SEARCHED_ROWS: usize = 50;
 
@@ -22,6 +23,8 @@ pub struct Layout {
     pub title_rows: usize,
     /// The header's names that match no wanted column.
     pub unknown_columns: Vec<String>,
+    /// The rows above the header that fill as many cells as it does, with their lines.
+    full_titles: Vec<(u64, Vec<String>)>,
     pub(super) positions: Vec<Option<usize>>,
     pub(super) width: usize,
     pub(super) dialect: Dialect,
@@ -32,6 +35,18 @@ impl Layout {
     /// Whether the file has the wanted column with this index.
     pub fn has(&self, wanted: usize) -> bool {
         self.positions[wanted].is_some()
+    }
+
+    /// Refuses a row above the header that could be data, since to skip it as a title would lose it.
+    pub(super) fn check_titles(&self, is_value: impl Fn(usize, &str) -> bool) -> Result<(), String> {
+        let is_data = |cells: &[String]| {
+            let mut wanted = self.positions.iter().enumerate();
+            wanted.all(|(index, at)| at.and_then(|at| cells.get(at)).is_none_or(|cell| is_value(index, cell)))
+        };
+        match self.full_titles.iter().find(|(_, cells)| is_data(cells)) {
+            Some((line, _)) => Err(format!("line {line} could be data, but is above the header; move or remove it")),
+            None => Ok(()),
+        }
     }
 }
 
@@ -86,7 +101,7 @@ pub(super) fn find(
         }
         (_, Some(row), _) => {
             let mut layout = row.by_name(layout, wanted)?;
-            row.check_neighbours(&candidates, &mut layout)?;
+            row.note_neighbours(&candidates, &mut layout);
             Ok((layout, row.next))
         }
         (_, None, _) if at_end => Err("the file is empty, without even a header".to_owned()),
@@ -128,38 +143,19 @@ impl Candidate {
         Layout { header: self.raw.clone(), title_rows: self.rows_before, width: self.cells.len(), dialect, ..layout }
     }
 
-    /// Finds data among the first rows that this header would leave out.
-    fn check_neighbours(&self, candidates: &[Candidate], layout: &mut Layout) -> Result<(), String> {
+    /// Notes what of the first rows this header would leave out.
+    fn note_neighbours(&self, candidates: &[Candidate], layout: &mut Layout) {
         let filled = |row: &Candidate| row.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
         let rows = || candidates.iter().filter(|row| row.dialect.delimiter == self.dialect.delimiter);
-        // A title may hold a separator too, but hardly has numbers in just the columns that the data has them in.
-        // Above a single column, its spaces are one more sign.
-        let shape = |row: &Candidate| -> Vec<_> {
-            let has_space = |cell: &str| filled(self) == 1 && cell.trim().contains(' ');
-            row.cells
-                .iter()
-                .map(|cell| (cell.contains(|letter: char| letter.is_ascii_digit()), has_space(cell)))
-                .collect()
-        };
-        let looks_like_data = |row: &&Candidate| {
-            let mut below = rows().filter(|data| data.rows_before > self.rows_before).peekable();
-            row.rows_before < self.rows_before
-                && filled(row) >= filled(self)
-                && (below.peek().is_none() && filled(self) == 1 || below.any(|data| shape(data) == shape(row)))
-        };
-        if let Some(row) = rows().find(looks_like_data) {
-            let (above, header) = (row.next.line - 1, self.next.line - 1);
-            return Err(format!(
-                "line {above} looks like data, but is above the header on line {header}; move or remove it"
-            ));
-        }
+        let is_full = |row: &&Candidate| row.rows_before < self.rows_before && filled(row) >= filled(self);
+        let full_titles = rows().filter(is_full).filter(|row| !row.raw.starts_with(EXCELS_SEPARATOR_LINE));
+        layout.full_titles = full_titles.map(|row| (row.next.line - 1, row.cells.clone())).collect();
         for (position, _) in self.cells.iter().enumerate().filter(|(_, cell)| cell.trim().is_empty()) {
             let has_value = |row: &Candidate| row.cells.get(position).is_some_and(|cell| !cell.trim().is_empty());
             if rows().any(|row| row.rows_before > self.rows_before && has_value(row)) {
                 layout.unknown_columns.push(format!("column {}, which has no name", position + 1));
             }
         }
-        Ok(())
     }
 
     fn by_name(&self, layout: Layout, wanted: &[Wanted]) -> Result<Layout, String> {
@@ -221,29 +217,25 @@ fn loosely(name: &str) -> String {
 mod tests {
     use super::*;
 
+    /// `id` is a number, and `note` any text.
     fn layout_of(text: &str) -> Result<Layout, String> {
-        let wanted = ["id", "note"].map(|name| Wanted { name, required: true });
-        find("test", text.as_bytes(), true, &wanted, &Options::default()).map(|(layout, _)| layout)
+        let wanted = ["id", "note"].map(|name| Wanted { name, required: false });
+        let (layout, _) = find("test", text.as_bytes(), true, &wanted, &Options::default())?;
+        layout.check_titles(|index, cell| index == 1 || cell.parse::<u8>().is_ok()).map(|()| layout)
     }
 
     #[test]
-    fn data_that_the_header_leaves_out_is_never_dropped_in_silence() {
-        assert!(layout_of("1,a\nid,note\n3,c\n").unwrap_err().starts_with("line 1 looks like data"));
-        assert_eq!(layout_of("Orders,\nid,note\n3,c\n").unwrap().title_rows, 1);
+    fn a_row_above_the_header_is_a_title_only_if_it_cannot_be_data() {
+        for text in ["1,a\nid,note\n3,c\n", "7\nid\n", "New York\nnote\nOslo\n", "Oslo\nnote\nNew York\n"] {
+            assert!(layout_of(text).unwrap_err().starts_with("line 1 could be data"), "{text}");
+        }
+        for text in ["2026,\nid,note\n3,c\n", "Orders, 2026\nid,note\n", "2026-03-02\nid\n7\n", "sep=;\nnote\na\n"] {
+            assert_eq!(layout_of(text).unwrap().title_rows, 1, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_column_with_values_and_no_name_is_reported() {
         assert_eq!(layout_of("id,note,,\n1,a,b,\n").unwrap().unknown_columns, ["column 3, which has no name"]);
-    }
-
-    #[test]
-    fn a_single_column_loses_no_value_above_one_that_equals_its_name() {
-        let wanted = [Wanted { name: "id", required: true }];
-        let titles = |text: &str| {
-            find("test", text.as_bytes(), true, &wanted, &Options::default()).map(|(layout, _)| layout.title_rows)
-        };
-        for text in ["ab\nid\nzz\n", "7\nid\n8\n", "7\n8\nid\n"] {
-            assert!(titles(text).unwrap_err().starts_with("line 1 looks like data"), "{text}");
-        }
-        for text in ["Orders\nid\n7\n", "Export of 2026\nid\n7\n", "Keys to repair\n\nid\nab\n"] {
-            assert_eq!(titles(text), Ok(1), "{text}");
-        }
     }
 }

@@ -70,14 +70,24 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Opens a file, or standard input for `-`, and finds its header.
-    pub fn open(path: &Path, wanted: &[Wanted], options: &Options) -> anyhow::Result<Reader> {
-        if path == Path::new("-") {
-            return Reader::new("standard input", io::stdin(), wanted, options);
-        }
-        let name = path.display().to_string();
-        let file = File::open(path).map_err(|error| Failure::usage(format!("cannot read {name}: {error}")))?;
-        Reader::new(&name, file, wanted, options)
+    /// Opens a file, or standard input for `-`, and finds its header. `is_value` says whether the wanted column with
+    /// an index can hold a text, which tells titles from data above the header.
+    pub fn open(
+        path: &Path,
+        wanted: &[Wanted],
+        options: &Options,
+        is_value: impl Fn(usize, &str) -> bool,
+    ) -> anyhow::Result<Reader> {
+        let reader = if path == Path::new("-") {
+            Reader::new("standard input", io::stdin(), wanted, options)?
+        } else {
+            let name = path.display().to_string();
+            let file = File::open(path).map_err(|error| Failure::usage(format!("cannot read {name}: {error}")))?;
+            Reader::new(&name, file, wanted, options)?
+        };
+        let layout = reader.layout();
+        layout.check_titles(is_value).map_err(|problem| Failure::usage(format!("{}: {problem}", layout.name)))?;
+        Ok(reader)
     }
 
     /// Reads any stream; `name` stands for it in messages.
@@ -125,6 +135,14 @@ impl Reader {
             }
         }
         Ok(!batch.is_empty())
+    }
+}
+
+/// A user's value for a message: quoted, with control characters escaped, and cut short if long.
+pub fn excerpt(value: &str) -> String {
+    match value.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &value[..end]),
+        None => format!("{value:?}"),
     }
 }
 

@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use cql::Scalar;
+use engine::user_csv::excerpt;
 
 use super::{Elements, Problem, ValueReader, order};
-use crate::quoting::{excerpt, split_quoted};
+use crate::quoting::split_quoted;
 use crate::schema::{Type, UserType};
 
 const NULL: [u8; 4] = (-1i32).to_be_bytes();

@@ -55,6 +55,12 @@ fn a_column_that_may_be_misnamed_is_refused_until_it_is_ignored() {
 }
 
 #[test]
+fn a_row_above_the_header_is_not_taken_for_a_title() {
+    Folder::with_input(format!("7,a,2023-03-02\n{CLEAN}")).convert(&[]).exits_with(2).says("line 1 could be data");
+    assert!(data_of(format!("Notes,as of,2023-03-02\n{CLEAN}"), &[]) == data_of(CLEAN, &["--ignore-columns", "ts,"]));
+}
+
+#[test]
 fn a_write_time_that_may_be_in_seconds_is_spelled_out() {
     Folder::with_input(CLEAN).convert(&["--timestamp", "1700000000"]).succeeds().says("is 1970-01-01T00:28:20Z");
 }

@@ -47,6 +47,19 @@ fn passing_faults_are_ridden_out_without_a_repeat() {
 }
 
 #[test]
+fn lookups_that_get_no_answer_are_announced_and_given_up() {
+    let table = Table::of_numbers(3);
+    table.scratch.write("keys.csv", "id\n1\n2\n");
+    let proxy = Proxy::cql(table.cassandra);
+    proxy.add(Rule::cql_query("= ? LIMIT 1", Fault::Drop));
+    let flags = ["--export-host", &proxy.address().to_string(), "--keys-from", "keys.csv", "--max-stall", "4s"];
+    run(&mut table.backfill_with(&flags))
+        .exits_with(3)
+        .says("so far) for Cassandra to look up keys")
+        .says("(--max-stall) of waiting for Cassandra to look up keys");
+}
+
+#[test]
 fn a_page_that_keeps_failing_is_shrunk() {
     let table = Table::of_numbers(KEYS);
     for code in [READ_TIMEOUT, READ_FAILURE] {

@@ -149,7 +149,7 @@ fn keys_from_sends_only_keys_that_name_rows() {
     table.scratch.write("keys.csv", "\u{feff}Rows to repair\r\n\r\nNote;ID\r\n\"a;b\";1\r\n;\r\nc; 2\r\nd;77\r\n");
     table.scratch.write("bad.csv", "id\n1\n2\n3.5\n");
     run(&mut table.backfill_with(&["--keys-from", "bad.csv"]))
-        .exits_with(3)
+        .exits_with(2)
         .says("bad.csv")
         .says("line 4")
         .says("column id");

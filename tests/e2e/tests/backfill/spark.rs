@@ -1,15 +1,17 @@
 //! Every tool on real Spark, with two executor processes.
 
+use std::cell::OnceCell;
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use harness::bigtable::Emulator;
 use harness::process::{Finished, run, spawn};
-use harness::spark::Spark;
-use harness::{Scratch, target_dir, wait_for};
+use harness::spark::{Executor, Spark};
+use harness::{Scratch, target_dir, wait_until};
 use xtask::package::Build;
 
 use crate::support::{Table, bridge};
@@ -28,15 +30,14 @@ fn jar() -> &'static Path {
     &JAR
 }
 
-/// Kills a busy executor once both have begun a task and `is_midway` holds.
-fn run_losing_an_executor(spark: &Spark, submit: &mut Command, is_midway: impl Fn() -> bool) -> Finished {
+/// Kills the executors that are busy, once both have begun a task and `is_midway` holds.
+fn run_losing_executors(spark: &Spark, submit: &mut Command, is_midway: impl Fn() -> bool) -> Finished {
     let mut job = spawn(submit);
-    let executor = wait_for("both executors to be midway", Duration::from_secs(240), || {
+    wait_until("both executors to be midway", Duration::from_secs(240), || {
         assert!(!job.has_ended(), "it ended too soon:\n{}", job.stderr());
-        let is_time = spark.executors().len() == 2 && is_midway();
-        spark.executors().into_iter().find(|executor| is_time && executor.is_busy)
+        spark.executors().len() == 2 && is_midway()
     });
-    executor.kill();
+    spark.executors().iter().filter(|executor| executor.is_busy).for_each(Executor::kill);
     let ended = job.wait();
     assert!(spark.event_log().contains("ExecutorLostFailure"), "{ended}");
     ended
@@ -57,7 +58,7 @@ fn a_backfill_survives_a_killed_executor_and_logs_no_secret() {
     submit.args(["cassandra-cdc", "backfill"]).args(table.flags()).arg("--data-dir").arg(table.scratch.join("data"));
     submit.args(["--max-rows-per-second", "500", "--export-username", "hunter2"]);
     submit.env("CASSANDRA_CDC_EXPORT_PASSWORD", "hunter2");
-    let job = run_losing_an_executor(&spark, &mut submit, || table.published() > 3000);
+    let job = run_losing_executors(&spark, &mut submit, || table.published() > 3000);
 
     let job = job.succeeds().says("cassandra-cdc backfill: 2 of 2 shards succeeded");
     let repeats = table.assert_sent(0..6000);
@@ -80,7 +81,7 @@ fn sstables_match_the_binarys_after_a_kill_and_bad_rows_are_not_retried() {
     };
     let mut submit = spark.submit(jar(), &[TWO_SHARDS]);
     convert(submit.arg("csv-to-sstable"), "spark");
-    let job = run_losing_an_executor(&spark, &mut submit, || scratch.join("spark").exists());
+    let job = run_losing_executors(&spark, &mut submit, || scratch.join("spark").exists());
 
     let job = job.exits_with(1).says("1 of 2 shards succeeded");
     assert_eq!((count(&job, "written"), count(&job, "rejected")), (300_000, 1));
@@ -95,46 +96,63 @@ fn sstables_match_the_binarys_after_a_kill_and_bad_rows_are_not_retried() {
     }
 }
 
+/// Bigtable's emulator, and folders as buckets.
+struct Bigtable {
+    emulator: Emulator,
+    scratch: Scratch,
+}
+
+impl Bigtable {
+    fn add_flags<'a>(&self, command: &'a mut Command, line: &str, instance: &str, bucket: &Path) -> &'a mut Command {
+        command.env("BIGTABLE_EMULATOR_HOST", &self.emulator.host).args(line.split(' '));
+        command.args(["--gcp-project", "p", "--bigtable-instance-id", instance]);
+        command.arg(format!("--bucket-name=file://{}", bucket.display()))
+    }
+
+    fn by_binary(&self, line: &str, instance: &str, bucket: &Path) -> Finished {
+        run(self.add_flags(&mut self.scratch.tool("bigtable-backup"), line, instance, bucket)).succeeds()
+    }
+
+    fn by_spark_with_a_kill(&self, line: &str, instance: &str, bucket: &Path) -> Finished {
+        let spark = Spark::default();
+        let variable = format!("spark.executorEnv.BIGTABLE_EMULATOR_HOST={}", self.emulator.host);
+        let mut submit = spark.submit(jar(), &[TWO_SHARDS, &variable]);
+        self.add_flags(&mut submit, &format!("bigtable-backup {line} --max-rows-per-second 20"), instance, bucket);
+        // The rate holds the shard with more rows for over ten seconds.
+        let both_began = OnceCell::new();
+        let is_midway = || both_began.get_or_init(Instant::now).elapsed() > Duration::from_secs(3);
+        run_losing_executors(&spark, &mut submit, is_midway).succeeds().says("2 of 2 shards succeeded")
+    }
+
+    /// Every cell and GC rule: each table's files from an export in one part, without their random sync markers.
+    fn contents(&self, instance: &str) -> [(Vec<u8>, Vec<u8>); 2] {
+        const SYNC_MARKER: Range<usize> = 141..157;
+        let bucket = self.scratch.join(instance);
+        let folder = bucket.join(backup_of(&self.by_binary("export --concurrency 1", instance, &bucket)));
+        ["events.v1-eu", "users"].map(|table| {
+            let mut part = fs::read(folder.join(table).join("part-00000-of-00001")).unwrap();
+            let marker = part[SYNC_MARKER].to_vec();
+            while let Some(at) = part.windows(marker.len()).position(|bytes| bytes == marker) {
+                part.drain(at..at + marker.len());
+            }
+            (part, fs::read(folder.join(table).join(format!("{table}.families"))).unwrap())
+        })
+    }
+}
+
+fn backup_of(export: &Finished) -> &str {
+    export.stdout.trim().rsplit('/').next().unwrap()
+}
+
 #[test]
-fn a_bigtable_export_survives_a_kill_and_an_import_restores_its_rows() {
-    let (scratch, spark, emulator) = (Scratch::new(), Spark::default(), Emulator::start());
-    let [recorded, by_spark, by_binary] =
-        [harness::workspace().join("tests/data/bigtable"), scratch.join("spark"), scratch.join("binary")];
-    let line = |command: &mut Command, words: &str, bucket: &Path| {
-        fs::create_dir_all(bucket).unwrap();
-        command.env("BIGTABLE_EMULATOR_HOST", &emulator.host).args(words.split(' '));
-        command.arg(format!("--bucket-name=file://{}", bucket.display()));
-    };
-    let binary = |words: &str, bucket: &Path| {
-        let mut command = scratch.tool("bigtable-backup");
-        line(&mut command, words, bucket);
-        run(&mut command).succeeds().stdout
-    };
-    let variable = format!("spark.executorEnv.BIGTABLE_EMULATOR_HOST={}", emulator.host);
-    let instance = "--gcp-project p --bigtable-instance-id i";
-    binary(&format!("import {instance} --backup-gcs-dir 2020-05-12-03-15-00"), &recorded);
+fn a_bigtable_export_and_import_change_no_cell_despite_kills() {
+    let bigtable = Bigtable { emulator: Emulator::start(), scratch: Scratch::new() };
+    let (recorded, bucket) = (harness::workspace().join("tests/data/bigtable"), bigtable.scratch.join("bucket"));
+    bigtable.by_binary("import --backup-gcs-dir 2020-05-12-03-15-00", "source", &recorded);
 
-    let mut submit = spark.submit(jar(), &[TWO_SHARDS, &variable]);
-    line(&mut submit, &format!("bigtable-backup export {instance} --max-rows-per-second 20"), &by_spark);
-    // One shard has most of the rows, and the rate holds it for seconds after the other has ended.
-    let one_has_ended = || spark.executors().iter().any(|executor| !executor.is_busy);
-    let job = run_losing_an_executor(&spark, &mut submit, one_has_ended).succeeds().says("2 of 2 shards succeeded");
-
-    let folder_of = |printed: &str| printed.trim().rsplit('/').next().unwrap().to_owned();
-    let contents = |printed: &str, bucket: &Path| {
-        let verified = binary(&format!("verify --backup-gcs-dir {}", folder_of(printed)), bucket);
-        // The emulator samples keys at random, so the number of part files varies.
-        verified.split_once(" in ").unwrap().0.to_owned()
-    };
-    let exported = binary(&format!("export {instance}"), &by_binary);
-    assert_eq!(contents(&job.stdout, &by_spark), contents(&exported, &by_binary));
-
-    let (other, folder) = ("--gcp-project p --bigtable-instance-id other", folder_of(&job.stdout));
-    let mut submit = spark.submit(jar(), &[TWO_SHARDS, &variable]);
-    line(&mut submit, &format!("bigtable-backup import {other} --backup-gcs-dir {folder}"), &by_spark);
-    run(&mut submit).succeeds().says("2 of 2 shards succeeded");
-    let restored = scratch.join("restored");
-    assert_eq!(contents(&binary(&format!("export {other}"), &restored), &restored), contents(&exported, &by_binary));
+    let export = bigtable.by_spark_with_a_kill("export", "source", &bucket);
+    bigtable.by_spark_with_a_kill(&format!("import --backup-gcs-dir {}", backup_of(&export)), "restored", &bucket);
+    assert!(bigtable.contents("restored") == bigtable.contents("source"));
 }
 
 #[test]

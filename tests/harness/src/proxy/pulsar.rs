@@ -2,6 +2,8 @@
 
 use std::io::{self, Read};
 
+use prost::encoding::{decode_varint, encode_varint};
+
 use super::{Fault, Frame, Protocol, read_framed};
 
 pub const CONNECT: u64 = 2;
@@ -94,7 +96,7 @@ fn field<'a>(fields: &[Field<'a>], number: u64) -> Option<Value<'a>> {
 /// Stops at a fixed-width field: only statistics have those.
 fn decode(mut bytes: &[u8]) -> Vec<Field<'_>> {
     std::iter::from_fn(|| {
-        let (tag, number) = (varint(&mut bytes)?, varint(&mut bytes)?);
+        let (tag, number) = (decode_varint(&mut bytes).ok()?, decode_varint(&mut bytes).ok()?);
         match tag & 7 {
             0 => Some((tag >> 3, Value::Number(number))),
             2 => Some((tag >> 3, Value::Bytes(bytes.split_off(..number as usize)?))),
@@ -104,11 +106,6 @@ fn decode(mut bytes: &[u8]) -> Vec<Field<'_>> {
     .collect()
 }
 
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let digits = bytes.split_off(..=bytes.iter().position(|byte| byte & 0x80 == 0)?)?;
-    Some(digits.iter().rev().fold(0, |value, digit| value << 7 | u64::from(digit & 0x7f)))
-}
-
 fn encode(fields: &[Field<'_>]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for &(number, value) in fields {
@@ -116,13 +113,7 @@ fn encode(fields: &[Field<'_>]) -> Vec<u8> {
             Value::Number(value) => ([number << 3, value], &[][..]),
             Value::Bytes(tail) => ([number << 3 | 2, tail.len() as u64], tail),
         };
-        for mut value in head {
-            while value >= 0x80 {
-                bytes.push(value as u8 | 0x80);
-                value >>= 7;
-            }
-            bytes.push(value as u8);
-        }
+        head.into_iter().for_each(|value| encode_varint(value, &mut bytes));
         bytes.extend(tail);
     }
     bytes

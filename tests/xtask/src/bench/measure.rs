@@ -38,8 +38,8 @@ pub fn measure(command: &mut Command) -> anyhow::Result<Cost> {
 /// Runs a command that must say that it handled this many rows: in words, or in the Spark job's counts.
 pub fn measure_rows(command: &mut Command, rows: u64) -> anyhow::Result<Cost> {
     let cost = measure(command)?;
-    let says = |count: &str| cost.output.replace(',', "").contains(count);
-    ensure!(says(&format!("{rows} rows")) || says(&format!("={rows}")), "expected {rows} rows:\n{}", cost.output);
+    let (count, text) = (rows.to_string(), cost.output.replace(',', ""));
+    ensure!(text.split([' ', '=', '\n']).any(|word| word == count), "expected {rows} rows:\n{}", cost.output);
     Ok(cost)
 }
 

@@ -22,24 +22,24 @@ impl State for Done {
     const FORMAT: u32 = 1;
 }
 
-pub struct Ledger {
+pub struct JobJournal {
     files: Bucket,
     _lock: Option<Journal<Done>>,
 }
 
-impl Ledger {
+impl JobJournal {
     /// `identity` holds whatever makes two runs the same job.
-    pub fn open(job: &Job, bucket: &Bucket, kind: &str, identity: &impl Serialize) -> anyhow::Result<Ledger> {
+    pub fn open(job: &Job, bucket: &Bucket, kind: &str, identity: &impl Serialize) -> anyhow::Result<JobJournal> {
         let identity = (job.instance.name(), bucket.location.to_string(), job.range()?, identity);
         let digest = Sha256::digest(serde_json::to_vec(&identity)?);
         let name = format!("bigtable-{kind}-{}", hex::encode(&digest[..8]));
         if job.shard.is_some() {
-            return Ok(Ledger { files: bucket.folder(&format!("{SHARED_FOLDER}/{name}"))?, _lock: None });
+            return Ok(JobJournal { files: bucket.folder(&format!("{SHARED_FOLDER}/{name}"))?, _lock: None });
         }
         let folder = job.data_dir.join(name);
         let lock = (!job.dry_run).then(|| Journal::lock(&folder)).transpose()?;
         let files = Bucket::open(&Location::on_disk(&folder)?, job.storage.max_stall)?.folder("journal")?;
-        Ok(Ledger { files, _lock: lock })
+        Ok(JobJournal { files, _lock: lock })
     }
 
     pub async fn get<S: State>(&self, name: &str) -> anyhow::Result<Option<S>> {
