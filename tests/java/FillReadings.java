@@ -30,7 +30,8 @@ public final class FillReadings {
             session.execute("CREATE KEYSPACE " + keyspace
                     + " WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 1}");
             String table = keyspace + ".readings";
-            session.execute("CREATE TABLE " + table + " (sensor text, at timestamp, value double, PRIMARY KEY (sensor, at))");
+            session.execute("CREATE TABLE " + table + " (sensor text, at timestamp, value double,"
+                    + " PRIMARY KEY (sensor, at)) WITH cdc = true");
             PreparedStatement insert = session.prepare("INSERT INTO " + table + " (sensor, at, value) VALUES (?, ?, ?)");
             for (int first = 0; first < rows; first += ROWS_PER_SENSOR) {
                 BatchStatement batch = new BatchStatement(BatchStatement.Type.UNLOGGED);

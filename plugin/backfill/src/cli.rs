@@ -23,7 +23,7 @@ pub struct Cli {
 enum Command {
     /// Send the key of every existing row to the table's events topic. The same command resumes a run that was stopped
     Backfill(Box<Options>),
-    /// Check that every key of a table is on the connector's data topic, or on the events topic
+    /// Check that every key of a table is on the connector's data topic, or on the events topic. It takes a backfill's flags, and passes over those about sending
     Verify(Box<VerifyOptions>),
     /// Show how far the backfills in a data folder have come
     Status(StatusOptions),

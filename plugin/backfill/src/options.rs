@@ -111,7 +111,7 @@ pub struct Selection {
 #[command(next_help_heading = "Export files")]
 pub struct ExportOptions {
     /// Write the export files and stop. The same command without this flag sends them
-    #[arg(long, conflicts_with_all = ["no_export_files", "wait", "create_subscription"])]
+    #[arg(long, conflicts_with_all = ["no_export_files", "create_subscription"])]
     pub export_only: bool,
 
     /// Keep only the journal, so that the run needs no disk
@@ -122,7 +122,7 @@ pub struct ExportOptions {
     #[arg(long = "export-max-concurrent-files", value_name = "NUM|AUTO", value_parser = parse_count)]
     pub max_concurrent_files: Option<NonZeroU32>,
 
-    /// A DSBulk setting, such as --connector.csv.compression=gzip. Repeat the flag, or put | between settings
+    /// A DSBulk setting, such as --connector.csv.compression=gzip. Put | between settings or, outside pulsar-admin, repeat the flag
     #[arg(long = "export-dsbulk-option", value_name = "--NAME=VALUE", allow_hyphen_values = true, value_parser = engine::secret::parse)]
     pub dsbulk_options: Vec<engine::secret::SecretString>,
 

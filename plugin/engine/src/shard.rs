@@ -48,6 +48,11 @@ impl Shard {
             Shard { index, count } => folder.join(format!("shard-{index}-of-{count}")),
         }
     }
+
+    /// The shard whose own folder this is.
+    pub fn of_folder(folder: &Path) -> Option<Shard> {
+        folder.file_name()?.to_str()?.strip_prefix("shard-")?.replacen("-of-", "/", 1).parse().ok()
+    }
 }
 
 impl FromStr for Shard {

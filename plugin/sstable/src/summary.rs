@@ -58,7 +58,7 @@ fn how_to_load(keyspace: &str, table: &str, folder: &Path) -> String {
     format!(
         "\nStream them into the cluster:\n  sstableloader -d HOST {folder}\n\
          Or, where one node holds all of the table, import them on that node:\n  nodetool import {keyspace} {table} {folder}\n\
-         nodetool import makes no CDC events. To send them afterwards:\n  cassandra-cdc backfill -k {} -t {}",
+         nodetool import makes no CDC events. To send them afterwards:\n  cassandra-cdc backfill --export-host HOST -k {} -t {}",
         exact(keyspace),
         exact(table),
     )

@@ -167,8 +167,12 @@ impl Plan {
             ),
         ];
         if let Some(survey) = &self.survey {
+            let is_new = |name: &&String| survey.subscription_names().is_none_or(|names| !names.contains(name));
+            let new =
+                options.send.create_subscription.iter().filter(is_new).map(|name| format!("{name} (to be created)"));
+            let subscriptions = survey.subscriptions().map(|names| names.into_iter().chain(new).collect::<Vec<_>>());
             let subscriptions =
-                survey.subscriptions().map(|names| if names.is_empty() { "none".into() } else { names.join("; ") });
+                subscriptions.map(|names| if names.is_empty() { "none".into() } else { names.join("; ") });
             lines.extend([
                 (
                     "Topic",

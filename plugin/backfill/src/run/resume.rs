@@ -2,11 +2,13 @@
 
 use anyhow::{Context as _, ensure};
 use engine::units::counted;
-use engine::{Context, files};
+use engine::{Context, Failure, Shard, files};
 
-use super::state::{Identity, Input, Origin, Pending, Sent, State, TopicIdentity};
+use super::state::{Identity, Input, Origin, Pending, Sent, Stage, State, TopicIdentity};
 use crate::job::stopped;
+use crate::options::Options;
 use crate::spool::{self, ExportFile, Folder};
+use crate::table::Table;
 
 /// What makes the journal's run another one, in words that follow "an unfinished run".
 pub fn difference(state: &State, now: &Identity, topic: Option<&TopicIdentity>) -> Option<String> {
@@ -44,6 +46,27 @@ pub fn difference(state: &State, now: &Identity, topic: Option<&TopicIdentity>) 
             _ => return None,
         }
     })
+}
+
+/// Each number of shards has folders of its own. So with another number, a job would not resume but send all again.
+pub fn check_shard_count(options: &Options, table: &Table) -> anyhow::Result<()> {
+    let entries = options.data_dir.read_dir().into_iter().flatten().flatten();
+    let shards = entries.filter_map(|entry| Shard::of_folder(&entry.path())).chain([Shard::WHOLE]);
+    for other in shards.filter(|other| other.count() != options.selection.shard.count()) {
+        let folder = Folder::new(&other.folder_in(&options.data_dir), &table.keyspace, &table.name);
+        let kind = match State::read(&folder).unwrap_or_default().map(|state| state.stage) {
+            Some(Stage::Running | Stage::Draining | Stage::Exported) => "an unfinished",
+            Some(Stage::Finished) if options.skip_finished => "a finished",
+            _ => continue,
+        };
+        return Err(Failure::usage(format!(
+            "{} holds {kind} run of {table} in {}, which another number would not go on from. Give that number, or \
+             start over with --restart or another --data-dir",
+            folder.root().display(),
+            counted(other.count().into(), "shard")
+        )));
+    }
+    Ok(())
 }
 
 fn has_lost_subscriptions(then: &TopicIdentity, now: &TopicIdentity) -> bool {

@@ -121,6 +121,9 @@ impl Plan {
                 ),
             }
         }
+        if !options.restart && options.selection.keys_from.is_none() {
+            resume::check_shard_count(options, &self.table)?;
+        }
         self.check_disk(job, 1.0, ours.iter().map(|file| file.bytes).sum())?;
         Ok(Start::New {
             ours: names.into_iter().cloned().collect(),

@@ -1,10 +1,11 @@
 //! The `status` command.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use engine::units::{HumanBytes, counted};
-use engine::{Context, OutputOptions, journal};
+use engine::{Context, OutputOptions, Shard, journal};
 use serde_json::json;
 
 use super::state::{Stage, State};
@@ -33,14 +34,30 @@ pub fn status(options: &StatusOptions, context: &Context) -> anyhow::Result<()> 
         typed.as_ref().is_none_or(|typed| typed.trim_matches('"').eq_ignore_ascii_case(name))
     };
     let (mut reports, mut damaged) = (Vec::new(), None);
-    for folder in Folder::all_under(&options.data_dir)? {
+    let (mut folders, mut jobs) = (Folder::all_under(&options.data_dir)?, BTreeMap::<_, Vec<Stage>>::new());
+    folders.sort_by_key(|folder| Shard::of_folder(folder.root()).map(|shard| (shard.count(), shard.index())));
+    for folder in folders {
         if !is_wanted(&options.keyspace, &folder.keyspace) || !is_wanted(&options.table, &folder.table) {
             continue;
         }
         match State::read(&folder) {
-            Ok(state) => reports.extend(state.map(|state| show(&state, &folder, context))),
+            Ok(Some(state)) => {
+                reports.push(show(&state, &folder, context));
+                if let Some(shard) = Shard::of_folder(folder.root()) {
+                    jobs.entry((state.identity.table, shard.count())).or_default().push(state.stage);
+                }
+            }
+            Ok(None) => {}
             Err(error) => damaged = Some(error),
         }
+    }
+    for ((table, count), stages) in jobs {
+        let finished = stages.iter().filter(|&&stage| stage == Stage::Finished).count();
+        let absent = match (count as usize).saturating_sub(stages.len()) {
+            0 => String::new(),
+            absent => format!(", and {absent} have not begun here"),
+        };
+        context.console.print(format!("{table}: {finished} of {count} shards are finished{absent}"));
     }
     context.progress.report("tables", reports.clone());
     damaged.map_or(Ok(()), Err)?;

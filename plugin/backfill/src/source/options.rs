@@ -14,7 +14,7 @@ use crate::tls::{Aliases, Checks, Store, TlsSettings};
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Cassandra")]
 pub struct SourceOptions {
-    /// A node to contact, on port 9042 unless given. Repeat the flag, or put commas between nodes
+    /// A node to contact, on port 9042 unless given. Put commas between nodes or, outside pulsar-admin, repeat the flag
     #[arg(long = "export-host", value_name = "HOST[:PORT]", value_delimiter = ',', conflicts_with = "bundle")]
     pub hosts: Vec<String>,
 

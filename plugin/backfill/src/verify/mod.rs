@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, bail};
 use difference::{Counts, Sighting};
-use engine::units::HumanCount;
+use engine::units::{HumanCount, counted};
 use engine::{CancellationToken, Context, Failure, Locked, Meter, Shard, files};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
@@ -27,8 +27,26 @@ use crate::spool::user_keys;
 use crate::table::{Key, Table};
 
 const PARTITIONS_AT_ONCE: usize = 8;
+/// Accepted so that a backfill's command line can be reused, but they have no bearing here.
+const ONLY_FOR_SENDING: [&str; 14] = [
+    "allow_missing_rows",
+    "allow_no_subscription",
+    "batching",
+    "create_subscription",
+    "dry_run",
+    "export_only",
+    "keys_from",
+    "log_dir",
+    "max_backlog",
+    "max_concurrent_files",
+    "no_export_files",
+    "restart",
+    "skip_finished",
+    "wait",
+];
 
 #[derive(clap::Args)]
+#[command(mut_args = |flag| if ONLY_FOR_SENDING.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag })]
 pub struct VerifyOptions {
     /// Compare with the events topic, in place of the data topic
     #[arg(long)]
@@ -116,10 +134,10 @@ async fn verify_table(
     }
 
     let is_trimmed = counts.missing > 0 && survey.was_trimmed(client, &beginnings).await;
-    let [rows, keys, missing] = [counts.rows, counts.topic_keys, counts.missing].map(HumanCount);
+    let (rows, [keys, missing]) = (counted(counts.rows, "key"), [counts.topic_keys, counts.missing].map(HumanCount));
     let outcome = if is_trimmed { format!("{missing} cannot be checked") } else { format!("{missing} missing") };
     let console = &job.context.console;
-    console.print(format!("{table}: {rows} keys in the table, {keys} on {topic}, {outcome}"));
+    console.print(format!("{table}: {rows} in the table, {keys} on {topic}, {outcome}"));
     if unsendable > 0 {
         console.print(format!("{table}: {} more keys are of a kind that events cannot hold", HumanCount(unsendable)));
     }

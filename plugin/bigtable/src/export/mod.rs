@@ -203,7 +203,9 @@ impl Export {
             let (export, name) = (Arc::clone(self), self.receipt_name(table, index));
             async move {
                 let receipt: Option<Receipt> = export.journal.get(&name).await?;
-                let receipt = receipt.with_context(|| format!("the part {name} is not done; run every shard first"))?;
+                let receipt = receipt.with_context(|| {
+                    format!("the part {name} is not done; run every shard again: those that are done end at once")
+                })?;
                 Ok((receipt.file, receipt.contents))
             }
         });

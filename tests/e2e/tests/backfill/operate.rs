@@ -94,9 +94,25 @@ fn a_job_that_is_submitted_again_can_skip_its_finished_shards() {
         run(&mut table.backfill_with(&["--shard", shard, "--skip-finished"])).succeeds();
     }
     assert_eq!(table.assert_sent(0..500), 0);
+    run(table.scratch.tool("cassandra-cdc").arg("status")).succeeds().says("items: 3 of 3 shards are finished");
+    run(&mut table.backfill_with(&["--shard", "0/2", "--skip-finished"])).exits_with(2).says("in 3 shards");
+
     // Other rows are another run, whatever the folder holds.
-    run(&mut table.backfill_with(&["--where", "id = 7"])).succeeds();
-    run(&mut table.backfill_with(&["--skip-finished"])).succeeds().says("Sent mutations=500,");
+    run(&mut table.backfill_with(&["--shard", "0/3", "--where", "id = 7"])).succeeds();
+    let again = run(&mut table.backfill_with(&["--shard", "0/3", "--skip-finished"])).succeeds();
+    assert!(!again.stdout.contains("Sent mutations=0,"), "{again}");
+}
+
+#[test]
+fn an_unfinished_job_is_not_begun_again_with_another_number_of_shards() {
+    let table = Table::of_numbers(50);
+    run(&mut table.backfill_with(&["--shard", "1/3", "--export-only", "--wait"])).succeeds();
+    run(table.scratch.tool("cassandra-cdc").arg("status"))
+        .succeeds()
+        .says("0 of 3 shards are finished, and 2 have not");
+    run(&mut table.backfill()).exits_with(2).says("an unfinished run of").says("in 3 shards");
+    run(&mut table.backfill_with(&["--restart"])).succeeds();
+    assert_eq!(table.assert_sent(0..50), 0);
 }
 
 #[test]

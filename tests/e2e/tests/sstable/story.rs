@@ -15,7 +15,7 @@ fn imported_rows_reach_the_events_topic_through_the_printed_backfill_command() {
 
     let printed = converted.stdout.lines().find_map(|line| line.trim().strip_prefix("cassandra-cdc ")).unwrap();
     let mut backfill = table.scratch.tool("cassandra-cdc");
-    backfill.args(printed.split(' ')).args(["--export-host", &table.cassandra.address().to_string()]);
+    backfill.args(printed.replace("HOST", &table.cassandra.address().to_string()).split(' '));
     backfill.args(["--pulsar-url", &table.pulsar.service_url(), "--pulsar-admin-url", &table.pulsar.admin_url()]);
     process::run(&mut backfill).succeeds().says("Sent mutations=5000");
     assert_eq!(table.assert_sent(0..5000), 0);

@@ -24,7 +24,7 @@ final class NativeLibraries {
         String fileName = System.mapLibraryName(name.replace('-', '_'));
         String platform = platform();
         Path parent = Paths.get(temporaryFolder()).toAbsolutePath();
-        String advice = ". If " + parent + " is full, read-only or mounted noexec, name another folder in "
+        String advice = ". If " + parent + " is missing, full, read-only or mounted noexec, name another folder in "
                 + FOLDER_VARIABLE + " or -D" + FOLDER_PROPERTY;
         try (InputStream library = NativeLibraries.class.getResourceAsStream("native/" + platform + "/" + fileName)) {
             if (library == null) {

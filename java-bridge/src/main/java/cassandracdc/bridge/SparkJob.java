@@ -38,18 +38,24 @@ public final class SparkJob {
     private static void run(ShardedCommand command) {
         SparkConf conf = configure(command);
         int shards = shardCount(conf);
+        SparkCounts counts = new SparkCounts();
+        List<Failure> outcomes;
         try (JavaSparkContext spark = new JavaSparkContext(conf)) {
             if (command.hasSteps()) {
                 runOnDriver(command, command.step("plan", shards));
             }
-            List<Failure> outcomes = runShards(spark, command, shards);
-            int worst = outcomes.stream().mapToInt(SparkJob::exitCode).max().orElse(0);
-            if (command.hasSteps() && worst <= Failure.DONE_WITH_ERRORS) {
-                runOnDriver(command, command.step("finish", shards));
-            }
-            if (worst != 0) {
-                throw new Failure(worst, "not every shard succeeded");
-            }
+            outcomes = runShards(spark, command, shards, counts);
+        }
+        // After Spark has stopped, so that its log does not bury the result.
+        printFailures(outcomes);
+        System.out.println(command.title() + ": " + Collections.frequency(outcomes, null) + " of " + shards
+                + " shards succeeded." + (counts.isZero() ? "" : " Their counts add up to: " + counts.summary()));
+        int worst = outcomes.stream().mapToInt(SparkJob::exitCode).max().orElse(0);
+        if (command.hasSteps() && worst <= Failure.DONE_WITH_ERRORS) {
+            runOnDriver(command, command.step("finish", shards));
+        }
+        if (worst != 0) {
+            throw new Failure(worst, "not every shard succeeded");
         }
     }
 
@@ -77,25 +83,20 @@ public final class SparkJob {
         }
     }
 
-    /** Prints the summary, and returns each shard's failure, or null for its success. */
-    private static List<Failure> runShards(JavaSparkContext spark, ShardedCommand command, int shards) {
-        SparkCounts counts = new SparkCounts();
+    /** Returns each shard's failure, or null for its success. */
+    private static List<Failure> runShards(
+            JavaSparkContext spark, ShardedCommand command, int shards, SparkCounts counts) {
         spark.sc().register(counts, "counts");
         spark.setJobDescription(command.title());
         int attempts = spark.isLocal() ? 1 : spark.getConf().getInt("spark.task.maxFailures", 4);
         List<List<String>> lines =
                 IntStream.range(0, shards).mapToObj(index -> command.shard(index, shards)).collect(Collectors.toList());
-        List<Failure> outcomes;
         try {
-            outcomes = spark.parallelize(lines, shards).map(new SparkTask(command.plugin(), attempts, counts)).collect();
+            return spark.parallelize(lines, shards).map(new SparkTask(command.plugin(), attempts, counts)).collect();
         } catch (Exception e) {
             // SparkException is checked, but Scala does not declare it.
             throw new Failure("Spark gave up: " + e.getMessage());
         }
-        printFailures(outcomes);
-        System.out.println((command.title() + ": " + Collections.frequency(outcomes, null) + " of " + shards
-                + " shards succeeded. " + counts.summary()).trim());
-        return outcomes;
     }
 
     /** A wrong flag or password fails every shard alike, and is said once. */
