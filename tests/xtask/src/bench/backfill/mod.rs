@@ -42,7 +42,8 @@ pub fn run(product: &Product, options: &Options) -> anyhow::Result<String> {
         "| Table | Program | Wall | CPU | Peak memory | CPU a key | Wall over the bare bound |\n|---|---|---|---|---|---|---|"
     );
     if options.has(Part::Batched) {
-        [NARROW, WIDE, TINY].iter().try_for_each(|table| bench.batched(table))?;
+        [NARROW, WIDE].iter().try_for_each(|table| bench.beside_peer(table, &bench.bound(table, &BARE_BATCHES)?))?;
+        bench.beside_peer(&TINY, &[])?;
     }
     if options.has(Part::Unbatched) {
         [NARROW, WIDE].iter().try_for_each(|table| bench.unbatched(table))?;
@@ -124,8 +125,7 @@ impl Bench<'_> {
         self.time(table, label, table.rows(), bound, || self.rig.backfill(program, table, 0, flags, table.rows()))
     }
 
-    fn batched(&self, table: &Table) -> anyhow::Result<()> {
-        let bound = &self.bound(table, &BARE_BATCHES)?;
+    fn beside_peer(&self, table: &Table, bound: Bound<'_>) -> anyhow::Result<()> {
         self.backfill(table, "backfill", BINARY, &[], bound)?;
         self.options
             .peer
