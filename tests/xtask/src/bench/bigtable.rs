@@ -16,7 +16,7 @@ use crate::step;
 /// Each has 5 cells of 100 bytes.
 const ROWS: u64 = 200_000;
 /// A short run's time depends on whether the emulator collects garbage during it, so there are more of them.
-const MORE_SHORT_RUNS: usize = 3;
+const MORE_SHORT_RUNS: usize = 7;
 /// `{"f": None}`
 const FAMILIES: &[u8] = b"\x80\x02}X\x01\0\0\0fNs.";
 const PART: &str = "source/backup/t/part-00000-of-00001";

@@ -45,9 +45,6 @@ pub fn run(product: &Product, options: &Options) -> anyhow::Result<String> {
         [NARROW, WIDE].iter().try_for_each(|table| bench.beside_peer(table, &bench.bound(table, &BARE_BATCHES)?))?;
         bench.beside_peer(&TINY, &[])?;
     }
-    if options.has(Part::Unbatched) {
-        [NARROW, WIDE].iter().try_for_each(|table| bench.unbatched(table))?;
-    }
     if options.has(Part::Features) {
         bench.features()?;
     }
@@ -57,7 +54,12 @@ pub fn run(product: &Product, options: &Options) -> anyhow::Result<String> {
     if options.has(Part::Scale) {
         [WIDE, TENFOLD].iter().try_for_each(|table| bench.scale(table))?;
     }
-    if options.has(Part::Interfaces) { bench.interfaces() } else { Ok(String::new()) }
+    let interfaces = if options.has(Part::Interfaces) { bench.interfaces()? } else { String::new() };
+    // Last, so that no other part runs while the bookie deletes these millions of entries.
+    if options.has(Part::Unbatched) {
+        [NARROW, WIDE].iter().try_for_each(|table| bench.unbatched(table))?;
+    }
+    Ok(interfaces)
 }
 
 struct Bench<'a> {
@@ -67,6 +69,8 @@ struct Bench<'a> {
 
 /// The seconds of each kind of bare work that a program's time is compared with.
 type Bound<'a> = &'a [f64];
+/// A label, and one run.
+type Work<'a> = (&'a str, &'a dyn Fn() -> anyhow::Result<Cost>);
 
 impl Bench<'_> {
     /// The servers' compilers need some seconds of each kind of work.
@@ -169,17 +173,28 @@ impl Bench<'_> {
         Ok([backfill, verify, status].concat())
     }
 
-    fn features(&self) -> anyhow::Result<()> {
-        let (rig, scan) = (&self.rig, self.scan(&WIDE)?);
-        let bound = &[scan + self.publish(&WIDE, WIDE.rows(), BARE_BATCHES[0])?];
-        self.backfill(&WIDE, "`--no-export-files`", BINARY, &["--no-export-files"], bound)?;
+    /// Times a feature on the wide table in turn with the bare scan and the other bare work that bound it.
+    fn beside_scan(&self, other: Work<'_>, feature: Work<'_>) -> anyhow::Result<()> {
+        let scan: Work = ("bare scan", &|| self.rig.bare_scan(&WIDE));
+        let medians = Median::in_turn(self.options.runs + 2, [scan, other, feature], |(_, run)| run())?;
+        let print = |work: Work, bound, median| print_row(&WIDE, work.0, WIDE.rows(), bound, median);
+        let bound = [print(scan, &[], &medians[0]) + print(other, &[], &medians[1])];
+        print(feature, &bound, &medians[2]);
+        Ok(())
+    }
 
+    fn features(&self) -> anyhow::Result<()> {
+        let rig = &self.rig;
+        self.beside_scan(
+            ("bare publish, 100 an entry", &|| rig.bare_publish(&WIDE, WIDE.rows(), BARE_BATCHES[0])),
+            ("`--no-export-files`", &|| rig.backfill(BINARY, &WIDE, 0, &["--no-export-files"], WIDE.rows())),
+        )?;
         let topic = rig.topic(&WIDE, 0);
         rig.run(BINARY, "backfill", &WIDE, &topic, &[])?;
-        let read = self.time(&WIDE, "bare read of the topic", WIDE.rows(), &[], || rig.bare_read(&topic))?;
-        self.time(&WIDE, "`verify --events`", WIDE.rows(), &[scan + read], || {
-            rig.run(BINARY, "verify", &WIDE, &topic, &["--events"])
-        })?;
+        self.beside_scan(
+            ("bare read of the topic", &|| rig.bare_read(&topic)),
+            ("`verify --events`", &|| rig.run(BINARY, "verify", &WIDE, &topic, &["--events"])),
+        )?;
 
         let scratch = Scratch::new();
         let keys = scratch.write("keys.csv", NARROW.csv(&rig.product.binaries, LOOKED_UP_KEYS).output()?.stdout);
