@@ -34,14 +34,20 @@ pub fn write(fields: &[Field], out: &mut Vec<u8>) {
             Value::Bytes(bytes) => (WireType::LengthDelimited, bytes.len() as u64),
             Value::Message(fields) => (WireType::LengthDelimited, length(fields) as u64),
         };
-        encoding::encode_key(number, wire_type, out);
-        encoding::encode_varint(lead, out);
+        write_varint(u64::from(number) << 3 | wire_type as u64, out);
+        write_varint(lead, out);
         match value {
             Value::Number(_) => {}
             Value::Bytes(bytes) => out.extend_from_slice(bytes),
             Value::Message(fields) => write(fields, out),
         }
     }
+}
+
+/// Nearly all fit one byte, for which prost's general loop is slow.
+#[inline]
+fn write_varint(value: u64, out: &mut Vec<u8>) {
+    if value < 0x80 { out.push(value as u8) } else { encoding::encode_varint(value, out) }
 }
 
 /// Takes the next number or bytes off the front of a message, and passes over other kinds of field.

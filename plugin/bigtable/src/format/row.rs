@@ -101,11 +101,13 @@ impl<'a> Row<'a> {
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        let cells = || self.cells.iter().map(|cell| cell.fields(self.key));
-        let length: usize = cells().map(|cell| protobuf::length(&[(CELLS_FIELD, Message(&cell))])).sum();
-        prost::encoding::encode_varint((length + protobuf::length(&TRAILER)) as u64, out);
-        cells().for_each(|cell| protobuf::write(&[(CELLS_FIELD, Message(&cell))], out));
+        let start = out.len();
+        self.cells.iter().for_each(|cell| protobuf::write(&[(CELLS_FIELD, Message(&cell.fields(self.key)))], out));
         protobuf::write(&TRAILER, out);
+        // To move the message behind its length is quicker than to work that out first.
+        let length = out.len() - start;
+        prost::encoding::encode_varint(length as u64, out);
+        out[start..].rotate_left(length);
     }
 
     pub(super) fn decode(key: &'a [u8], mut message: &'a [u8]) -> anyhow::Result<Row<'a>> {

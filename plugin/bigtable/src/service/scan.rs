@@ -7,7 +7,7 @@ use bigtable_data::google::bigtable::v2::{
 };
 use bytes::Bytes;
 use engine::Patience;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use tonic::{Response, Status, Streaming};
 
 use super::merge::{MergedRow, Merger};
@@ -54,7 +54,12 @@ impl<'a> Scan<'a> {
     pub async fn next_rows(&mut self) -> anyhow::Result<Option<Vec<MergedRow>>> {
         let patience = Patience::new(self.service.max_stall);
         loop {
-            let status = match patience.watch("rows from Bigtable", self.receive()).await? {
+            // A message may hold a single row, and a timer for each would be felt.
+            let received = match self.stream.as_mut().and_then(|stream| stream.try_next().now_or_never()) {
+                Some(ready) => ready,
+                None => patience.watch("rows from Bigtable", self.receive()).await?,
+            };
+            let status = match received {
                 Ok(Some(response)) => {
                     if !response.last_scanned_row_key.is_empty() {
                         patience.progressed();
