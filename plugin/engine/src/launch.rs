@@ -125,8 +125,9 @@ fn unless_panicked(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<
 
 fn parse_and_run<T: Tool>(invocation: Invocation, progress: &Progress, format: &mut LogFormat) -> anyhow::Result<()> {
     let Invocation { arguments, client_conf, stop } = invocation;
-    let name = T::command().get_name().to_owned();
-    usage::check_secrets(T::command(), &arguments)?;
+    let command = T::command();
+    let name = command.get_name().to_owned();
+    usage::check_secrets(command, &arguments)?;
     let tool = match T::try_parse_from(std::iter::once(OsString::from(&name)).chain(arguments)) {
         Ok(tool) => tool,
         Err(error) if error.use_stderr() => {

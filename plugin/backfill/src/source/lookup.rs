@@ -22,7 +22,7 @@ use crate::table::{Key, KeyColumn, Keys, Table};
 /// Point reads are light beside pages, so each allowed query stands for this many.
 const LOOKUPS_A_QUERY: usize = 128;
 
-/// A statement for each node, and one for any. Making one for each key would cost as much as sending it.
+/// A statement for each node, and one for any, so that none is copied for each key.
 type Statements = BTreeMap<Option<Uuid>, PreparedStatement>;
 
 pub struct Lookup {
@@ -54,8 +54,10 @@ impl Lookup {
         let (next, sorted) = (AtomicUsize::new(0), Mutex::<(Keys, Keys)>::default());
         // The driver's futures are large, so each place in flight reuses one in a loop.
         let work = |_| async {
-            while let Some(key) = Some(next.fetch_add(1, Relaxed)).filter(|&at| at < keys.len()).map(|at| keys.get(at))
+            while let index = next.fetch_add(1, Relaxed)
+                && index < keys.len()
             {
+                let key = keys.get(index);
                 let is_plain = keeps_missing && key.cells().all(|cell| cell.is_some());
                 let stored = if is_plain { Keys::default() } else { self.find(key).await? };
                 let (found, missing) = &mut *sorted.locked();

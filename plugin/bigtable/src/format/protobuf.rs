@@ -16,7 +16,7 @@ pub enum Value<'a> {
 }
 
 #[inline]
-pub fn length(fields: &[Field]) -> usize {
+fn length(fields: &[Field]) -> usize {
     let sized = |length| prost::length_delimiter_len(length) + length;
     let of_value = |value: &Value| match value {
         Value::Number(number) => encoding::encoded_len_varint(*number as u64),
