@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use cql::Scalar;
 
-use crate::sink::frame::{self, Frame};
-use crate::spool::{Dialect, Reader};
+use crate::export::{Dialect, Reader};
+use crate::pulsar::frame::{self, Frame};
 use crate::table::Table;
 
 /// The state inside a journal, as if its checksum were right.
 pub fn journal(bytes: &[u8]) {
-    let _ = engine::journal::decode::<crate::run::State>(bytes);
-    if let Ok(state) = serde_json::from_slice::<crate::run::State>(bytes)
+    let _ = engine::journal::decode::<crate::pipeline::State>(bytes);
+    if let Ok(state) = serde_json::from_slice::<crate::pipeline::State>(bytes)
         && state.check().is_ok()
     {
         let _ = state.shares();
@@ -38,7 +38,7 @@ pub fn broker_frames(bytes: &[u8]) {
         if let Frame::Message(_, payload) = frame
             && let Ok((metadata, body)) = payload.open()
         {
-            let _ = crate::sink::reader::messages_of(metadata, body, |_, _| {});
+            let _ = crate::pulsar::reader::messages_of(metadata, body, |_, _| {});
         }
     }
 }
@@ -48,7 +48,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::sample::Index;
 
-    use crate::sink::frame;
+    use crate::pulsar::frame;
 
     fn mutated(bytes: &[u8], edits: &[(Index, u8)]) -> Vec<u8> {
         let mut bytes = bytes.to_vec();
@@ -59,7 +59,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 1000, ..crate::event::tests::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 1000, ..crate::format::tests::seeded() })]
 
         /// The targets' own checks, on sound input with a few bytes changed.
         #[test]

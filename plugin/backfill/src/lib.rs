@@ -6,24 +6,22 @@
 // The futures of a run nest almost as deep as the default allows.
 #![recursion_limit = "256"]
 
-mod cli;
-mod dsbulk;
-mod event;
+mod cassandra;
+mod commands;
+mod delivery;
+mod export;
+mod format;
 mod http;
-mod job;
-mod options;
-mod run;
-mod sink;
-mod source;
-mod spool;
+mod pipeline;
+mod pulsar;
 mod table;
 mod tls;
-mod verify;
+mod token_range;
 
 #[doc(hidden)]
 pub mod fuzz;
 
-pub use cli::Cli;
+pub use commands::Cli;
 
 engine::export_plugin!(Cli);
 

@@ -15,7 +15,7 @@ use crate::part::{Contents, Part};
 
 pub const MARKER: &str = "this_backup_went_ok";
 pub const MANIFEST: &str = "manifest.json";
-const MOST_MANIFEST_BYTES: usize = 64 << 20;
+const MAX_MANIFEST_BYTES: usize = 64 << 20;
 
 pub fn families_file(table: &str) -> String {
     format!("{table}.families")
@@ -52,7 +52,7 @@ impl Manifest {
         struct Version {
             format: u32,
         }
-        let Some(bytes) = table.get(MANIFEST, MOST_MANIFEST_BYTES).await? else { return Ok(None) };
+        let Some(bytes) = table.get(MANIFEST, MAX_MANIFEST_BYTES).await? else { return Ok(None) };
         let parse = || {
             let (Version { format }, known) = (serde_json::from_slice(&bytes)?, Manifest::FORMAT);
             ensure!(format == known, "it has format {format}, and this release knows format {known}");
@@ -131,7 +131,7 @@ impl Backup {
         let (folder, files, pickle_name) = (self.folder.folder(name)?, &self.tables[name], families_file(name));
         let url = |file: &str| format!("{}/{file}", folder.location);
         crate::cli::parse_id(name).map_err(|_| anyhow::anyhow!("{name:?} cannot be the name of a table"))?;
-        let pickle = folder.get(&pickle_name, families::MOST_BYTES).await?;
+        let pickle = folder.get(&pickle_name, families::MAX_BYTES).await?;
         let pickle = pickle.with_context(|| format!("{} is missing", url(&pickle_name)))?;
         let families = families::decode(&pickle).with_context(|| format!("cannot read {}", url(&pickle_name)))?;
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
-use engine::{Failure, Patience};
+use engine::{Backoff, Failure};
 use futures::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
@@ -153,11 +153,11 @@ impl Bucket {
     }
 
     /// A whole small file, or `None` if there is none.
-    pub async fn get(&self, name: &str, most_bytes: usize) -> anyhow::Result<Option<Bytes>> {
+    pub async fn get(&self, name: &str, max_bytes: usize) -> anyhow::Result<Option<Bytes>> {
         let path = Path::parse(name)?;
         let read = async {
             match self.store.get(&path).await {
-                Ok(file) if file.meta.size > most_bytes as u64 => anyhow::bail!("it is larger than {most_bytes} bytes"),
+                Ok(file) if file.meta.size > max_bytes as u64 => anyhow::bail!("it is larger than {max_bytes} bytes"),
                 Ok(file) => Ok(Some(file.bytes().await?)),
                 Err(Error::NotFound { .. }) => Ok(None),
                 Err(error) => Err(error.into()),
@@ -215,7 +215,7 @@ impl Bucket {
         request: impl Future<Output = Result<T, E>>,
     ) -> anyhow::Result<T> {
         let task = format!("{verb} {}/{name}", self.location);
-        let answer = Patience::new(self.max_stall).watch(format!("storage to {task}"), request).await?;
+        let answer = Backoff::new(self.max_stall).watch(format!("storage to {task}"), request).await?;
         answer.map_err(|error| anyhow::anyhow!("cannot {task}: {}", error.into()))
     }
 }

@@ -12,7 +12,7 @@ use crate::bucket::{Bucket, Location};
 use crate::cli::Job;
 
 pub const SHARED_FOLDER: &str = "unfinished-jobs";
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 
 /// A record that says all by being there.
 #[derive(Serialize, Deserialize)]
@@ -43,7 +43,7 @@ impl JobJournal {
     }
 
     pub async fn get<S: State>(&self, name: &str) -> anyhow::Result<Option<S>> {
-        let state = self.files.get(name, MOST_BYTES).await?.map(|bytes| journal::decode(&bytes)).transpose();
+        let state = self.files.get(name, MAX_BYTES).await?.map(|bytes| journal::decode(&bytes)).transpose();
         state.with_context(|| format!("cannot read the journal {}/{name}", self.files.location))
     }
 

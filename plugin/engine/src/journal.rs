@@ -15,7 +15,7 @@ use crate::files;
 
 const JOURNAL: &str = "journal.json";
 const LOCK: &str = "lock";
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 
 /// What a tool keeps in its journal.
 pub trait State: Serialize + DeserializeOwned {
@@ -66,7 +66,7 @@ impl<S: State> Journal<S> {
 pub fn read<S: State>(folder: &Path) -> anyhow::Result<Option<S>> {
     let path = folder.join(JOURNAL);
     let mut bytes = Vec::new();
-    let state = match File::open(&path).and_then(|file| file.take(MOST_BYTES).read_to_end(&mut bytes)) {
+    let state = match File::open(&path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)) {
         Ok(_) => decode(&bytes),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         Err(error) => Err(error.into()),

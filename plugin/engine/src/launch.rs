@@ -17,7 +17,7 @@ use tracing::dispatcher::{DefaultGuard, set_default, with_default};
 
 use crate::console::LogFormat;
 use crate::metrics::MetricsServer;
-use crate::{CancellationToken, Console, Exit, Failure, OutputOptions, Progress, usage, watch};
+use crate::{CancellationToken, Console, Exit, Failure, OutputOptions, Progress, display, secret_args};
 
 /// A command-line tool. Its clap tree is the only declaration of its flags.
 pub trait Tool: clap::Parser {
@@ -127,7 +127,7 @@ fn parse_and_run<T: Tool>(invocation: Invocation, progress: &Progress, format: &
     let Invocation { arguments, client_conf, stop } = invocation;
     let command = T::command();
     let name = command.get_name().to_owned();
-    usage::check_secrets(command, &arguments)?;
+    secret_args::check_secrets(command, &arguments)?;
     let tool = match T::try_parse_from(std::iter::once(OsString::from(&name)).chain(arguments)) {
         Ok(tool) => tool,
         Err(error) if error.use_stderr() => {
@@ -146,10 +146,10 @@ fn parse_and_run<T: Tool>(invocation: Invocation, progress: &Progress, format: &
     let log = console.log(&options, tool_crate);
     let runtime = runtime_logging_to(log.clone()).context("cannot start threads")?;
     let _metrics = options.metrics_address.map(|address| MetricsServer::start(address, &name, progress)).transpose()?;
-    let report = options.report.as_deref().map(watch::Report::create).transpose()?;
+    let report = options.report.as_deref().map(display::Report::create).transpose()?;
 
     let context = Context { client_conf, stop, console: console.clone(), progress: progress.clone() };
-    runtime.spawn(watch::show_progress(progress.clone(), console.clone()));
+    runtime.spawn(display::show_progress(progress.clone(), console.clone()));
     let result = unless_panicked(|| with_default(&log, || runtime.block_on(tool.run(context))));
     // A name lookup that hangs must not keep the host waiting.
     runtime.shutdown_timeout(Duration::from_secs(1));

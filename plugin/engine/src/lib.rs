@@ -1,30 +1,30 @@
 //! What every tool needs: launching as a binary or a plugin, exit codes, progress, retries, rate limits, journals,
 //! secrets and shards. Knows no database.
 
+mod backoff;
 mod console;
+mod display;
 mod exit;
 pub mod files;
 pub mod journal;
 mod launch;
 mod metrics;
-mod patience;
 #[doc(hidden)]
 pub mod plugin;
 mod progress;
 mod rate;
 pub mod secret;
+mod secret_args;
 mod shard;
 mod suggest;
 mod tasks;
 pub mod units;
-mod usage;
 pub mod user_csv;
-mod watch;
 
+pub use backoff::{Backoff, parse_max_stall};
 pub use console::{Console, OutputOptions};
 pub use exit::{Exit, Failure};
 pub use launch::{Context, Ending, Invocation, Tool, launch, main};
-pub use patience::{Patience, parse_max_stall};
 pub use progress::{Gauge, Meter, Progress};
 pub use rate::RateLimit;
 pub use shard::Shard;

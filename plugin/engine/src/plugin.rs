@@ -109,7 +109,7 @@ fn flag_spec(flag: &Arg) -> FlagSpec {
     let defaults: Vec<_> = flag.get_default_values().iter().map(|value| value.to_string_lossy()).collect();
     let choices = if flag.is_hide_possible_values_set() { Vec::new() } else { flag.get_possible_values() };
     FlagSpec {
-        names: crate::usage::names_of(flag).map(Into::into).collect(),
+        names: crate::secret_args::names_of(flag).map(Into::into).collect(),
         takes,
         value_name: flag.get_value_names().and_then(<[_]>::first).map_or("VALUE", |name| name.as_str()).into(),
         summary: text(flag.get_help()),

@@ -18,7 +18,7 @@ use crate::sort::{self, Merge, Record, Ring, Run, Sorter};
 
 const MEMORY_PER_THREAD: usize = 16 << 20;
 /// Less than this is not worth a thread and an SSTable of its own.
-const LEAST_SPAN_BYTES: u64 = 8 << 20;
+const MIN_SPAN_BYTES: u64 = 8 << 20;
 const RECORDS_BETWEEN_PROGRESS: u64 = 1 << 14;
 
 pub struct Outcome {
@@ -117,7 +117,7 @@ impl Conversion<'_> {
 
     fn merge_and_write(&self, runs: &[Run], records: u64) -> anyhow::Result<Written> {
         let folder = self.output.work_folder();
-        let spans = sort::spans(runs, self.threads, LEAST_SPAN_BYTES);
+        let spans = sort::spans(runs, self.threads, MIN_SPAN_BYTES);
         let meter = self.context.progress.meter("merged", "records");
         let write_span = |index: usize| {
             let mut writer = Writer::new(&self.layout, folder, index, self.job.sstable_bytes);

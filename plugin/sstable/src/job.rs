@@ -20,7 +20,7 @@ use crate::value::{DateFormat, ValueReader};
 
 const MAX_DEFINITION_BYTES: u64 = 16 << 20;
 const EPOCH_SECONDS_OR_MILLIS: std::ops::Range<i64> = 100_000_000..10_000_000_000_000;
-const LEAST_MEMORY: u64 = 1 << 20;
+const MIN_MEMORY: u64 = 1 << 20;
 
 pub struct Job {
     pub table: Table,
@@ -76,7 +76,7 @@ struct Field {
 impl Job {
     pub fn new(cli: &CsvToSstable) -> anyhow::Result<Job> {
         let (reading, writing) = (&cli.reading, &cli.writing);
-        ensure!(writing.memory >= LEAST_MEMORY, "--memory must be at least 1MiB");
+        ensure!(writing.memory >= MIN_MEMORY, "--memory must be at least 1MiB");
         let form = match cli.schema.as_ref().zip(cli.folder.as_ref()) {
             Some((schema, folder)) => Form::everyday(cli, schema, folder)?,
             None => Form::cals(&cli.files)?,

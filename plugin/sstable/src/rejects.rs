@@ -12,7 +12,7 @@ use engine::{Failure, Meter, files};
 use crate::input::Ticket;
 
 pub const REASONS: &str = "reasons.txt";
-const MOST_WARNINGS: u64 = 10;
+const MAX_WARNINGS: u64 = 10;
 
 pub struct Reject {
     /// File, line, column, value and what was expected.
@@ -61,7 +61,7 @@ impl Rejects {
                     "{reason} (more bad rows than --max-errors {limit}; nothing was written)"
                 )));
             }
-            (..=MOST_WARNINGS, _) => tracing::warn!("{reason}"),
+            (..=MAX_WARNINGS, _) => tracing::warn!("{reason}"),
             _ => {}
         }
 

@@ -17,7 +17,7 @@ use tonic::transport::{Channel, Endpoint};
 
 /// As the tool's defaults have it.
 const REQUESTS: usize = 8;
-const ROWS_A_REQUEST: usize = 500;
+const ROWS_PER_REQUEST: usize = 500;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -99,7 +99,7 @@ async fn put(client: BigtableClient<Channel>, table: &str, count: usize) -> anyh
         }
         Ok(())
     };
-    futures::stream::iter(entries).chunks(ROWS_A_REQUEST).map(Ok).try_for_each_concurrent(REQUESTS, &send).await?;
+    futures::stream::iter(entries).chunks(ROWS_PER_REQUEST).map(Ok).try_for_each_concurrent(REQUESTS, &send).await?;
     Ok(count)
 }
 

@@ -15,7 +15,7 @@ use harness::{Cassandra, Pulsar, Scratch, Tuning, java, maven, pulsar};
 use crate::prerequisites::{self, JDK, MAVEN};
 use crate::step;
 
-const ROWS_A_PARTITION: u32 = 100;
+const ROWS_PER_PARTITION: u32 = 100;
 const TOPIC_PARTITIONS: u32 = 4;
 const SCHEMA: &str = "CREATE TABLE chaos.items (p int, c int, PRIMARY KEY (p, c))";
 const PATIENCE: Duration = Duration::from_secs(1200);
@@ -77,7 +77,7 @@ pub fn run_with(options: &Options, binaries: &Path) -> anyhow::Result<Outcome> {
     let cassandra = Cassandra::builder().nodes(3).tuning(tuning).start();
     // A broker that acknowledges before its disk has the data would lose keys by itself.
     let pulsar = Pulsar::builder().conf("journalSyncData=true").tuning(tuning).start();
-    let partitions = options.keys / ROWS_A_PARTITION;
+    let partitions = options.keys / ROWS_PER_PARTITION;
     load(&cassandra, partitions, binaries)?;
 
     let is_over = AtomicBool::new(false);
@@ -119,8 +119,8 @@ fn load(cassandra: &Cassandra, partitions: u32, binaries: &Path) -> anyhow::Resu
         cassandra.addresses().iter().all(|address| knows(address).is_ok())
     });
     let (scratch, mut csv) = (Scratch::new(), "p,c\n".to_owned());
-    (0..partitions * ROWS_A_PARTITION)
-        .try_for_each(|row| writeln!(csv, "{},{}", row / ROWS_A_PARTITION, row % ROWS_A_PARTITION))?;
+    (0..partitions * ROWS_PER_PARTITION)
+        .try_for_each(|row| writeln!(csv, "{},{}", row / ROWS_PER_PARTITION, row % ROWS_PER_PARTITION))?;
     let mut convert = scratch.command(binaries.join("csv-to-sstable"));
     convert
         .arg("--schema")
@@ -138,7 +138,7 @@ fn write_meanwhile(cassandra: &Cassandra, partitions: u32, is_over: &AtomicBool)
     while !is_over.load(Relaxed) {
         let _ = Connection::open(&addresses[random.usize(..addresses.len())].to_string()).and_then(|mut connection| {
             for _ in 0..20 {
-                let (p, c) = (random.u32(..partitions * 2), ROWS_A_PARTITION + random.u32(..2));
+                let (p, c) = (random.u32(..partitions * 2), ROWS_PER_PARTITION + random.u32(..2));
                 connection.execute(&format!("INSERT INTO chaos.items (p, c) VALUES ({p}, {c})"))?;
                 connection.execute(&format!(
                     "DELETE FROM chaos.items WHERE p = {} AND c = {c}",
@@ -246,8 +246,8 @@ impl Chaos<'_> {
         count.args([
             pulsar.service_url(),
             topic,
-            (options.keys / ROWS_A_PARTITION).to_string(),
-            ROWS_A_PARTITION.to_string(),
+            (options.keys / ROWS_PER_PARTITION).to_string(),
+            ROWS_PER_PARTITION.to_string(),
         ]);
         let counts = spawn(&mut count).wait_within(PATIENCE).succeeds().stdout;
         let count = |label: &str| {

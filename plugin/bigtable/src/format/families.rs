@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::pickle::{Id, Pickle, Value, op};
 
-pub const MOST_BYTES: usize = 1 << 20;
-const MOST_DEPTH: usize = 32;
+pub const MAX_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 32;
 /// Rules can be shared, so a small file can stand for a huge tree.
-const MOST_RULES: usize = 100_000;
+const MAX_RULES: usize = 100_000;
 
 const MODULE: &str = "google.cloud.bigtable.column_family";
 const MAX_VERSIONS: &str = "MaxVersionsGCRule";
@@ -36,7 +36,7 @@ pub enum Rule {
 }
 
 pub fn decode(bytes: &[u8]) -> anyhow::Result<Families> {
-    ensure!(bytes.len() <= MOST_BYTES, "it is larger than {MOST_BYTES} bytes");
+    ensure!(bytes.len() <= MAX_BYTES, "it is larger than {MAX_BYTES} bytes");
     let (pickle, root) = Pickle::parse(bytes, &ALLOWED)?;
     let (mut families, mut rules) = (Families::new(), 0);
     for &[name, value] in pickle.dict(root)? {
@@ -49,8 +49,8 @@ pub fn decode(bytes: &[u8]) -> anyhow::Result<Families> {
 
 fn rule(pickle: &Pickle, id: Id, depth: usize, rules: &mut usize) -> anyhow::Result<Rule> {
     *rules += 1;
-    ensure!(depth < MOST_DEPTH, "its rules nest more than {MOST_DEPTH} deep");
-    ensure!(*rules <= MOST_RULES, "it has more than {MOST_RULES} rules");
+    ensure!(depth < MAX_DEPTH, "its rules nest more than {MAX_DEPTH} deep");
+    ensure!(*rules <= MAX_RULES, "it has more than {MAX_RULES} rules");
     let Value::Object { class, contents } = pickle.values[id] else { bail!("a rule was expected") };
     let &[[name, value]] = pickle.dict(contents)? else { bail!("a {class} must have one attribute") };
     let mut members = || -> anyhow::Result<Vec<Rule>> {

@@ -15,10 +15,10 @@ const SYNC_ESCAPE: i32 = -1;
 /// Hadoop's default.
 const BLOCK_BYTES: usize = 1_000_000;
 /// The limit of a record, and of each of a block's buffers, packed or not. Bigtable's rows end at 256 MB.
-const MOST_BYTES: usize = 512 << 20;
-const MOST_RECORDS: usize = 10_000_000;
-const MOST_NAME_BYTES: usize = 1 << 16;
-const MOST_METADATA: usize = 1000;
+const MAX_BYTES: usize = 512 << 20;
+const MAX_RECORDS: usize = 10_000_000;
+const MAX_NAME_BYTES: usize = 1 << 16;
+const MAX_METADATA: usize = 1000;
 
 /// Turns rows into the bytes of one file.
 pub struct Writer {
@@ -55,7 +55,7 @@ impl Writer {
         keys.extend_from_slice(row.key);
         let start = values.len();
         row.encode(values);
-        ensure!(values.len() < MOST_BYTES - BLOCK_BYTES, "the row {} takes more than 510 MiB", quoted(row.key));
+        ensure!(values.len() < MAX_BYTES - BLOCK_BYTES, "the row {} takes more than 510 MiB", quoted(row.key));
         put_vint(value_lengths, values.len() - start);
         self.records += 1;
         Ok((keys.len() + values.len() >= BLOCK_BYTES).then(|| self.flush()))
@@ -184,14 +184,14 @@ fn header(input: &mut &[u8]) -> anyhow::Result<Header> {
     if compressed {
         expect_class(input, ZLIB_CODEC)?;
     }
-    for _ in 0..2 * within(input.try_get_u32()?.into(), MOST_METADATA)? {
-        sized(input, MOST_NAME_BYTES)?;
+    for _ in 0..2 * within(input.try_get_u32()?.into(), MAX_METADATA)? {
+        sized(input, MAX_NAME_BYTES)?;
     }
     Ok(Header { compressed, in_blocks, sync: input.try_get_u128()? })
 }
 
 fn expect_class(input: &mut &[u8], class: &str) -> anyhow::Result<()> {
-    let found = sized(input, MOST_NAME_BYTES)?;
+    let found = sized(input, MAX_NAME_BYTES)?;
     ensure!(found == class.as_bytes(), "it uses {}, and only {class} can be read", found.escape_ascii());
     Ok(())
 }
@@ -203,8 +203,8 @@ fn expect_sync(input: &mut &[u8], header: Header) -> anyhow::Result<()> {
 
 fn block(input: &mut &[u8], header: Header, zlib: &mut Decompressor) -> anyhow::Result<[Column; 2]> {
     expect_sync(input, header)?;
-    let count = vint(input, MOST_RECORDS)?;
-    let mut next = || sized(input, MOST_BYTES);
+    let count = vint(input, MAX_RECORDS)?;
+    let mut next = || sized(input, MAX_BYTES);
     let [key_lengths, keys, value_lengths, values] = [next()?, next()?, next()?, next()?];
     Ok([column(count, key_lengths, keys, zlib)?, column(count, value_lengths, values, zlib)?])
 }
@@ -213,9 +213,9 @@ fn block(input: &mut &[u8], header: Header, zlib: &mut Decompressor) -> anyhow::
 fn column(count: usize, lengths: &[u8], data: &[u8], zlib: &mut Decompressor) -> anyhow::Result<Column> {
     let mut encoded = &inflate(lengths, count * 5, zlib)?[..];
     // These lengths are whole, so running out of them must not look like a call for more input.
-    let lengths: Option<Vec<usize>> = (0..count).map(|_| vint(&mut encoded, MOST_BYTES).ok()).collect();
+    let lengths: Option<Vec<usize>> = (0..count).map(|_| vint(&mut encoded, MAX_BYTES).ok()).collect();
     let lengths = lengths.filter(|_| encoded.is_empty()).context("a block's count and lengths disagree")?;
-    let total = within(lengths.iter().sum::<usize>() as u64, MOST_BYTES)?;
+    let total = within(lengths.iter().sum::<usize>() as u64, MAX_BYTES)?;
     let bytes = inflate(data, total, zlib)?;
     ensure!(bytes.len() == total, "a block's lengths and data disagree");
     Ok(Column { bytes, lengths })
@@ -225,7 +225,7 @@ fn record(input: &mut &[u8], header: Header, zlib: &mut Decompressor) -> anyhow:
     if input.starts_with(&SYNC_ESCAPE.to_be_bytes()) {
         expect_sync(input, header)?;
     }
-    let length = within(input.try_get_u32()?.into(), MOST_BYTES)?;
+    let length = within(input.try_get_u32()?.into(), MAX_BYTES)?;
     let key_length = within(input.try_get_u32()?.into(), length)?;
     let (key, value) = take(input, length)?.split_at(key_length);
     let value = if header.compressed { inflate(value, value.len() * 4, zlib)? } else { value.to_vec() };
@@ -234,7 +234,7 @@ fn record(input: &mut &[u8], header: Header, zlib: &mut Decompressor) -> anyhow:
 
 fn inflate(packed: &[u8], likely_size: usize, zlib: &mut Decompressor) -> anyhow::Result<Vec<u8>> {
     // Deflate cannot do better than 1,032 to 1, whatever the file claims.
-    let mut room = likely_size.min(packed.len() * 1032).clamp(64, MOST_BYTES);
+    let mut room = likely_size.min(packed.len() * 1032).clamp(64, MAX_BYTES);
     loop {
         let mut plain = vec![0; room];
         match zlib.zlib_decompress(packed, &mut plain) {
@@ -244,8 +244,8 @@ fn inflate(packed: &[u8], likely_size: usize, zlib: &mut Decompressor) -> anyhow
             }
             Err(DecompressionError::BadData) => bail!("compressed data is invalid"),
             Err(DecompressionError::InsufficientSpace) => {
-                ensure!(room < MOST_BYTES, "data unpacks to more than the limit of {MOST_BYTES} bytes");
-                room = MOST_BYTES.min(room * 4);
+                ensure!(room < MAX_BYTES, "data unpacks to more than the limit of {MAX_BYTES} bytes");
+                room = MAX_BYTES.min(room * 4);
             }
         }
     }

@@ -13,7 +13,7 @@ use crate::part::{Part, PartReader};
 use crate::service::Service;
 use crate::work::in_parallel;
 
-const MOST_SPLITS: usize = 100;
+const MAX_SPLITS: usize = 100;
 
 /// Written before a table is created, and removed once it is whole.
 #[derive(Serialize, Deserialize)]
@@ -71,7 +71,7 @@ impl Target {
         if !job.does(Step::Plan) {
             return Err(engine::Failure::usage(format!("there is no table {}; run --step plan first", self.name)));
         }
-        let parts = self.source.parts.iter().step_by(self.source.parts.len().div_ceil(MOST_SPLITS).max(1));
+        let parts = self.source.parts.iter().step_by(self.source.parts.len().div_ceil(MAX_SPLITS).max(1));
         let first_keys = in_parallel(job.storage.concurrency, parts.cloned().map(first_key)).await?;
         let first_keys: BTreeSet<Bytes> = first_keys.into_iter().flatten().collect();
         let range = job.range()?;

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bigtable_data::google::bigtable::v2::bigtable_client::BigtableClient;
-use engine::Patience;
+use engine::Backoff;
 use gcp_auth::TokenProvider;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Response, Status};
@@ -23,10 +23,10 @@ use crate::cli::Job;
 
 pub const EMULATOR_VARIABLE: &str = "BIGTABLE_EMULATOR_HOST";
 const SCOPES: [&str; 1] = ["https://www.googleapis.com/auth/cloud-platform"];
-const STREAMS_A_CONNECTION: usize = 4;
+const STREAMS_PER_CONNECTION: usize = 4;
 const WINDOW_BYTES: u32 = 2 << 20;
 /// The emulator sends a whole row as one message.
-const MOST_MESSAGE_BYTES: usize = 512 << 20;
+const MAX_MESSAGE_BYTES: usize = 512 << 20;
 
 pub struct Service {
     /// `projects/P/instances/I`
@@ -65,14 +65,14 @@ impl Service {
         let open = |endpoint: &Endpoint| {
             (endpoint.clone().connect_timeout(Duration::from_secs(10)))
                 .initial_stream_window_size(WINDOW_BYTES)
-                .initial_connection_window_size(WINDOW_BYTES * 4 * STREAMS_A_CONNECTION as u32)
+                .initial_connection_window_size(WINDOW_BYTES * 4 * STREAMS_PER_CONNECTION as u32)
                 .connect_lazy()
         };
         Ok(Service {
             instance: instance.name(),
             app_profile: instance.app_profile.clone().unwrap_or_default(),
             admin: open(&admin),
-            data: (0..usize::from(storage.concurrency).div_ceil(STREAMS_A_CONNECTION)).map(|_| open(&data)).collect(),
+            data: (0..usize::from(storage.concurrency).div_ceil(STREAMS_PER_CONNECTION)).map(|_| open(&data)).collect(),
             turn: AtomicUsize::new(0),
             tokens,
             max_stall: storage.max_stall,
@@ -88,7 +88,7 @@ impl Service {
     }
 
     fn data(&self) -> BigtableClient<Channel> {
-        BigtableClient::new(self.channel()).max_decoding_message_size(MOST_MESSAGE_BYTES)
+        BigtableClient::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     async fn data_request<T>(&self, table: &str, message: T) -> Result<Request<T>, Status> {
@@ -116,21 +116,21 @@ impl Service {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let patience = Patience::new(self.max_stall);
+        let backoff = Backoff::new(self.max_stall);
         loop {
-            match patience.watch(format!("Bigtable to {task}"), attempt()).await? {
+            match backoff.watch(format!("Bigtable to {task}"), attempt()).await? {
                 Ok(response) => return Ok(response.into_inner()),
-                Err(status) => back_off(&patience, task, &status).await?,
+                Err(status) => back_off(&backoff, task, &status).await?,
             }
         }
     }
 }
 
 /// Waits before another try, or gives the error if none can help.
-async fn back_off(patience: &Patience, task: &str, status: &Status) -> anyhow::Result<()> {
+async fn back_off(backoff: &Backoff, task: &str, status: &Status) -> anyhow::Result<()> {
     let cause = format!("{:?}: {}", status.code(), status.message());
     ensure!(may_pass(status.code()), "Bigtable refused to {task} ({cause})");
-    patience.back_off(format!("Bigtable to {task} ({cause})")).await
+    backoff.sleep(format!("Bigtable to {task} ({cause})")).await
 }
 
 fn may_pass(code: Code) -> bool {

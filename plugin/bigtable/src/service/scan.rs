@@ -6,7 +6,7 @@ use bigtable_data::google::bigtable::v2::{
     ReadRowsRequest, ReadRowsResponse, RowFilter, RowRange, RowSet, SampleRowKeysRequest, row_filter::Filter,
 };
 use bytes::Bytes;
-use engine::Patience;
+use engine::Backoff;
 use futures::{FutureExt, TryStreamExt};
 use tonic::{Response, Status, Streaming};
 
@@ -52,17 +52,17 @@ impl<'a> Scan<'a> {
 
     /// At least one more row, or `None` at the end.
     pub async fn next_rows(&mut self) -> anyhow::Result<Option<Vec<MergedRow>>> {
-        let patience = Patience::new(self.service.max_stall);
+        let backoff = Backoff::new(self.service.max_stall);
         loop {
             // A message may hold a single row, and a timer for each would be felt.
             let received = match self.stream.as_mut().and_then(|stream| stream.try_next().now_or_never()) {
                 Some(ready) => ready,
-                None => patience.watch("rows from Bigtable", self.receive()).await?,
+                None => backoff.watch("rows from Bigtable", self.receive()).await?,
             };
             let status = match received {
                 Ok(Some(response)) => {
                     if !response.last_scanned_row_key.is_empty() {
-                        patience.progressed();
+                        backoff.progressed();
                     }
                     let rows = self.merge(response).with_context(|| format!("cannot {}", self.task))?;
                     if rows.is_empty() {
@@ -75,7 +75,7 @@ impl<'a> Scan<'a> {
                 Err(status) => status,
             };
             (self.stream, self.merger) = (None, Merger::default());
-            back_off(&patience, &self.task, &status).await?;
+            back_off(&backoff, &self.task, &status).await?;
         }
     }
 

@@ -3,12 +3,12 @@
 use anyhow::{Context, bail, ensure};
 use bigtable_data::google::bigtable::v2::MutateRowsResponse;
 use bytes::Bytes;
-use engine::Patience;
+use engine::Backoff;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::{Code, Status, Streaming};
 use tonic_prost::ProstCodec;
 
-use super::{MOST_MESSAGE_BYTES, Service, back_off};
+use super::{MAX_MESSAGE_BYTES, Service, back_off};
 use crate::format::protobuf::{self, Value};
 use crate::format::row::Cell;
 use crate::keys::quoted;
@@ -18,7 +18,7 @@ const MUTATE_ROWS: &str = "/google.bigtable.v2.Bigtable/MutateRows";
 const BATCH_CELLS: usize = 2500;
 const BATCH_BYTES: u64 = 1 << 20;
 /// An entry that is simply wrong can fail as `Internal` too.
-const MOST_INTERNAL_FAILURES: u8 = 5;
+const MAX_INTERNAL_FAILURES: u8 = 5;
 
 /// Google's `MutateRowsRequest`, with its entries encoded already. On the wire, a message and its bytes are the same.
 #[derive(prost::Message)]
@@ -79,14 +79,14 @@ impl Service {
     /// Repeats the entries that fail until all are written.
     pub async fn write(&self, table: &str, batch: Batch) -> anyhow::Result<()> {
         let mut pending: Vec<(Bytes, u8)> = batch.into_entries().map(|entry| (entry, 0)).collect();
-        let patience = Patience::new(self.max_stall);
+        let backoff = Backoff::new(self.max_stall);
         while !pending.is_empty() {
             let mut answers = vec![None; pending.len()];
             let entries = pending.iter().map(|(entry, _)| entry.clone()).collect();
-            let ending = patience.watch("Bigtable to take rows", self.mutate(table, entries, &mut answers)).await?;
+            let ending = backoff.watch("Bigtable to take rows", self.mutate(table, entries, &mut answers)).await?;
             let mut trouble = ending.err().map(|status| (format!("write to {table}"), status));
             if answers.iter().any(|answer| matches!(answer, Some((Code::Ok, _)))) {
-                patience.progressed();
+                backoff.progressed();
             }
             for ((entry, mut internal_failures), answer) in std::mem::take(&mut pending).into_iter().zip(answers) {
                 let (code, message) = answer.unwrap_or((Code::Unavailable, "no answer".to_owned()));
@@ -95,14 +95,14 @@ impl Service {
                 }
                 let task = format!("write the row {} to {table}", quoted(key_of(&entry)));
                 internal_failures += u8::from(matches!(code, Code::Internal | Code::Unknown));
-                if !super::may_pass(code) || internal_failures == MOST_INTERNAL_FAILURES {
+                if !super::may_pass(code) || internal_failures == MAX_INTERNAL_FAILURES {
                     bail!("Bigtable refused to {task} ({code:?}: {message})");
                 }
                 trouble.get_or_insert_with(|| (task, Status::new(code, message)));
                 pending.push((entry, internal_failures));
             }
             if let Some((task, status)) = trouble {
-                back_off(&patience, &task, &status).await?;
+                back_off(&backoff, &task, &status).await?;
             }
         }
         Ok(())
@@ -116,7 +116,7 @@ impl Service {
     ) -> Result<(), Status> {
         let (table_name, app_profile_id) = (self.table_name(table), self.app_profile.clone());
         let request = self.data_request(table, Request { table_name, entries, app_profile_id }).await?;
-        let mut client = tonic::client::Grpc::new(self.channel()).max_decoding_message_size(MOST_MESSAGE_BYTES);
+        let mut client = tonic::client::Grpc::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         client.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
         let call = client.server_streaming(request, PathAndQuery::from_static(MUTATE_ROWS), ProstCodec::default());
         let mut responses: Streaming<MutateRowsResponse> = call.await?.into_inner();

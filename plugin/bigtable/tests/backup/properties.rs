@@ -39,6 +39,6 @@ pub fn sequence_file(bytes: &[u8]) {
 pub fn pickle(bytes: &[u8]) {
     if let Ok(found) = families::decode(bytes) {
         let again = families::encode(&found);
-        assert!(again.len() > families::MOST_BYTES || families::decode(&again).unwrap() == found);
+        assert!(again.len() > families::MAX_BYTES || families::decode(&again).unwrap() == found);
     }
 }

@@ -13,7 +13,7 @@ use engine::CancellationToken;
 use super::buffer::{Buffer, Entry};
 use super::{IO_BYTES, Record, Ring, Run, Store};
 
-const LEAST_BLOCK_BYTES: usize = 4 << 10;
+const MIN_BLOCK_BYTES: usize = 4 << 10;
 const RECORDS_BETWEEN_STOP_CHECKS: usize = 1024;
 
 pub struct Merge<'a> {
@@ -22,7 +22,7 @@ pub struct Merge<'a> {
 
 impl<'a> Merge<'a> {
     pub fn new(ring: Ring, runs: &'a [Run], buckets: Range<usize>, memory: usize) -> io::Result<Self> {
-        let block_bytes = (memory / runs.len().max(1)).clamp(LEAST_BLOCK_BYTES, IO_BYTES);
+        let block_bytes = (memory / runs.len().max(1)).clamp(MIN_BLOCK_BYTES, IO_BYTES);
         let mut heads = BinaryHeap::new();
         for run in runs {
             let unread = match &run.store {

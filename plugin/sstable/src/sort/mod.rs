@@ -44,11 +44,11 @@ impl Run {
     }
 }
 
-/// Cuts the ring's buckets into at most `count` spans of about equal size, none much smaller than `least_bytes`.
-pub fn spans(runs: &[Run], count: usize, least_bytes: u64) -> Vec<Range<usize>> {
+/// Cuts the ring's buckets into at most `count` spans of about equal size, none much smaller than `min_bytes`.
+pub fn spans(runs: &[Run], count: usize, min_bytes: u64) -> Vec<Range<usize>> {
     let before = |bucket| runs.iter().map(|run| run.bytes(&(0..bucket))).sum::<u64>();
     let total = before(BUCKETS);
-    let count = (total / least_bytes).clamp(1, count as u64);
+    let count = (total / min_bytes).clamp(1, count as u64);
     let edge = |index| (0..BUCKETS).find(|&bucket| before(bucket) >= total / count * index).unwrap_or(BUCKETS);
     let edges: Vec<usize> = (0..count).map(edge).chain([BUCKETS]).collect();
     edges.windows(2).map(|pair| pair[0]..pair[1]).collect()

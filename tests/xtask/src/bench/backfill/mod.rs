@@ -20,7 +20,7 @@ const BARE_BATCHES: [u64; 2] = [100, 1000];
 const FREES_DISK_SOON: &str = "gcWaitTime=30000\njournalMaxBackups=0\njournalMaxSizeMB=512";
 const LOOKED_UP_KEYS: u64 = 200_000;
 /// So few keys, in 65,535 slots, allow no larger batches that are safe.
-const LOOKED_UP_KEYS_A_SLOT: u64 = 4;
+const LOOKED_UP_KEYS_PER_SLOT: u64 = 4;
 const LIMITED_RATE: u64 = 200_000;
 
 /// Returns its rows for the table of interfaces.
@@ -207,7 +207,7 @@ impl Bench<'_> {
         })?;
         let lookups = print_row(&NARROW, &format!("bare lookups of {LOOKED_UP_KEYS}"), LOOKED_UP_KEYS, &[], &bare);
         let with_publish = |batch| anyhow::Ok(lookups + self.publish(&NARROW, LOOKED_UP_KEYS, batch)?);
-        let bound = [with_publish(LOOKED_UP_KEYS_A_SLOT)?, with_publish(BARE_BATCHES[0])?];
+        let bound = [with_publish(LOOKED_UP_KEYS_PER_SLOT)?, with_publish(BARE_BATCHES[0])?];
         print_row(&NARROW, "`--keys-from`", LOOKED_UP_KEYS, &bound, &ours);
 
         let (rate, exact) = (LIMITED_RATE.to_string(), &[NARROW.rows() as f64 / LIMITED_RATE as f64]);

@@ -1,0 +1,65 @@
+//! Guesses a table's size from Cassandra's statistics and one page of keys.
+
+use super::RangeQuery;
+use super::fault::{Fault, cause};
+use crate::table::Keys;
+use crate::token_range::TokenRange;
+
+const SAMPLE_ROWS: u32 = 200;
+/// No row takes less in a partition on disk.
+const MIN_ROW_BYTES: f64 = 12.0;
+
+#[derive(Default)]
+pub struct Estimate {
+    /// `None` when nothing could be learned.
+    pub rows: Option<u64>,
+    /// False when `rows` rests on the sample alone, which a few large partitions can put far off.
+    pub from_statistics: bool,
+    pub sample: Keys,
+}
+
+impl Estimate {
+    /// Estimates the rows in `range`. Only an error that would end the scan as well is returned.
+    pub async fn of(query: &RangeQuery, range: &TokenRange) -> anyhow::Result<Estimate> {
+        let table = &query.table;
+        let page = match query.fetch(range, SAMPLE_ROWS, 0).await {
+            Ok(page) => page,
+            Err(error) if Fault::of(&error) == Fault::Fatal => anyhow::bail!("cannot read {table}: {}", cause(&error)),
+            Err(_) => return Ok(Estimate::default()),
+        };
+        let sample = page.keys;
+        let (Some(_), Some(last)) = (page.paging_state, sample.last()) else {
+            return Ok(Estimate { rows: Some(sample.len() as u64), from_statistics: true, sample });
+        };
+
+        let mut partitions: Vec<_> = sample.iter().map(|key| key.prefix(table.partition_columns)).collect();
+        partitions.dedup();
+        let rows_per_partition = sample.len() as f64 / partitions.len() as f64;
+        let by_statistics = statistics(query).await.map(|(partitions_per_token, mean_bytes)| {
+            partitions_per_token * range.width() as f64 * rows_per_partition.min(mean_bytes / MIN_ROW_BYTES).max(1.0)
+        });
+        let by_sample = table
+            .token(last, &mut Vec::new())
+            .map(|token| sample.len() as f64 * range.width() as f64 / token.abs_diff(range.start).max(1) as f64);
+        let rows = by_statistics.or(by_sample).map(|rows| rows as u64);
+        Ok(Estimate { rows, from_statistics: by_statistics.is_some(), sample })
+    }
+}
+
+/// Partitions a token, and their mean size, over the ranges that one node keeps statistics for.
+async fn statistics(query: &RangeQuery) -> Option<(f64, f64)> {
+    let select = "SELECT range_start, range_end, partitions_count, mean_partition_size FROM system.size_estimates \
+                  WHERE keyspace_name = ? AND table_name = ?";
+    let table = &query.table;
+    let ranges: Vec<(String, String, i64, i64)> =
+        query.cluster.select(select, (&table.keyspace, &table.name)).await.ok()?;
+    let ring = TokenRange::ring(table.partitioner).width() as f64;
+    let (mut tokens, mut partitions, mut bytes) = (0.0, 0.0, 0.0);
+    for (start, end, count, mean_size) in ranges {
+        let width = end.parse::<f64>().ok()? - start.parse::<f64>().ok()?;
+        tokens += if width > 0.0 { width } else { width + ring };
+        partitions += count as f64;
+        bytes += count as f64 * mean_size as f64;
+    }
+    (table.partitioner.is_some() && partitions > 0.0).then(|| (partitions / tokens, bytes / partitions))
+}

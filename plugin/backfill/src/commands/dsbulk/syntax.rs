@@ -1,0 +1,147 @@
+//! How DSBulk's settings and their values are spelled.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use engine::units::{parse_duration, parse_size};
+
+const SHORTCUTS: [(&str, &str); 24] = [
+    ("b", "driver.basic.cloud.secure-connect-bundle"),
+    ("c", "connector.name"),
+    ("cl", "driver.basic.request.consistency"),
+    ("comment", "connector.csv.comment"),
+    ("dc", "driver.basic.load-balancing-policy.local-datacenter"),
+    ("delim", "connector.csv.delimiter"),
+    ("encoding", "connector.csv.encoding"),
+    ("escape", "connector.csv.escape"),
+    ("h", "driver.basic.contact-points"),
+    ("header", "connector.csv.header"),
+    ("logDir", "log.directory"),
+    ("maxConcurrentFiles", "connector.csv.maxConcurrentFiles"),
+    ("maxConcurrentQueries", "engine.maxConcurrentQueries"),
+    ("maxErrors", "log.maxErrors"),
+    ("maxRecords", "connector.csv.maxRecords"),
+    ("maxRetries", "driver.advanced.retry-policy.max-retries"),
+    ("newline", "connector.csv.newline"),
+    ("nullStrings", "codec.nullStrings"),
+    ("p", "driver.advanced.auth-provider.password"),
+    ("port", "driver.basic.default-port"),
+    ("query", "schema.query"),
+    ("timeZone", "codec.timeZone"),
+    ("u", "driver.advanced.auth-provider.username"),
+    ("verbosity", "log.verbosity"),
+];
+
+/// The settings in order, each under the name that it has without `dsbulk.`, and with `driver.` for the driver's.
+pub fn parse<'a>(options: impl Iterator<Item = &'a str>) -> anyhow::Result<Vec<(String, Value)>> {
+    let mut words = options.flat_map(split);
+    let mut settings = Vec::new();
+    while let Some(word) = words.next() {
+        let (spelling, value) =
+            word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value.to_owned())));
+        let is_name = |name: &str| {
+            name.contains('.') && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
+        };
+        let shortcut = SHORTCUTS.iter().find(|(shortcut, _)| spelling.trim().strip_prefix('-') == Some(shortcut));
+        let name = match (spelling.trim().strip_prefix("--").filter(|name| is_name(name)), shortcut) {
+            (Some(long), _) => long.trim_start_matches("dsbulk.").replacen("datastax-java-driver.", "driver.", 1),
+            (_, Some((_, name))) => (*name).to_owned(),
+            // The word is not shown, since it may hold a password.
+            _ => bail!(
+                "setting {} is not of the form --name=value, such as --connector.csv.compression=gzip",
+                settings.len() + 1
+            ),
+        };
+        let value = value.or_else(|| words.next()).with_context(|| format!("{name} needs a value"))?;
+        settings.push((name, Value(unquote(&value))));
+    }
+    Ok(settings)
+}
+
+/// A `|` parts two settings, except inside a value: there it needs a dash after it to count, and no quotes around it.
+fn split(option: &str) -> Vec<String> {
+    let is_in_quotes =
+        |word: &str| word.split_once("=\"").is_some_and(|(_, rest)| !rest.is_empty() && !rest.ends_with('"'));
+    let mut words: Vec<String> = Vec::new();
+    for piece in option.split('|') {
+        match words.last_mut() {
+            Some(word) if is_in_quotes(word) || (word.contains('=') && !piece.trim_start().starts_with('-')) => {
+                *word = format!("{word}|{piece}")
+            }
+            _ => words.push(piece.to_owned()),
+        }
+    }
+    // The value of the two-word form may be the bar itself.
+    if option == "|" { vec![option.to_owned()] } else { words }
+}
+
+/// Text in double quotes has JSON's escapes. Other text stands as typed, where DSBulk would cut `p#ss` to `p`.
+fn unquote(text: &str) -> String {
+    serde_json::from_str(text).unwrap_or_else(|_| text.to_owned())
+}
+
+pub struct Value(String);
+
+impl Value {
+    pub fn text(&self) -> String {
+        self.0.clone()
+    }
+
+    /// `None` for AUTO.
+    pub fn unless_auto(&self) -> Option<String> {
+        (!self.0.eq_ignore_ascii_case("auto")).then(|| self.characters())
+    }
+
+    /// Text in which `\t`, `\n` and `\r` may stand for themselves even without quotes.
+    pub fn characters(&self) -> String {
+        self.0.replace("\\t", "\t").replace("\\n", "\n").replace("\\r", "\r")
+    }
+
+    pub fn character(&self) -> anyhow::Result<u8> {
+        match self.0.as_bytes() {
+            [byte] => Ok(*byte),
+            _ => bail!("expected one ASCII character"),
+        }
+    }
+
+    /// A class without its package.
+    pub fn last_name(&self) -> &str {
+        self.0.rsplit('.').next().unwrap_or_default()
+    }
+
+    pub fn list(&self) -> Vec<String> {
+        let inner = self.0.trim().trim_start_matches('[').trim_end_matches(']');
+        inner.split(',').map(str::trim).filter(|item| !item.is_empty()).map(unquote).collect()
+    }
+
+    pub fn switch(&self) -> anyhow::Result<bool> {
+        match self.0.to_lowercase().as_str() {
+            "true" | "yes" | "on" => Ok(true),
+            "false" | "no" | "off" => Ok(false),
+            _ => bail!("expected true or false"),
+        }
+    }
+
+    pub fn number(&self) -> anyhow::Result<i64> {
+        self.0.trim().parse().map_err(|_| anyhow!("expected a whole number"))
+    }
+
+    pub fn count(&self) -> anyhow::Result<NonZeroU32> {
+        self.parsed(crate::cassandra::options::parse_count)
+    }
+
+    pub fn bytes(&self) -> anyhow::Result<f64> {
+        self.number().or_else(|_| self.parsed(parse_size).map(|size| size as i64)).map(|bytes| bytes as f64)
+    }
+
+    /// A bare number counts milliseconds, and zero means no limit.
+    pub fn duration(&self) -> anyhow::Result<Duration> {
+        let duration = self.0.parse().map(Duration::from_millis).or_else(|_| self.parsed(parse_duration))?;
+        Ok(if duration.is_zero() { Duration::from_secs(86_400) } else { duration })
+    }
+
+    pub fn parsed<T, E: ToString>(&self, parse: impl FnOnce(&str) -> Result<T, E>) -> anyhow::Result<T> {
+        parse(&self.0).map_err(|error| anyhow!(error.to_string()))
+    }
+}

@@ -1,0 +1,69 @@
+//! The command line.
+
+pub mod backfill;
+mod dsbulk;
+pub mod job;
+pub mod options;
+mod status;
+mod verify;
+
+use engine::{Context, OutputOptions, Tool};
+
+use crate::commands::options::Options;
+use status::StatusOptions;
+use verify::VerifyOptions;
+
+/// Sends a change event to Pulsar for every row that a Cassandra table already holds
+#[derive(clap::Parser)]
+#[command(name = "cassandra-cdc", version, propagate_version = true, disable_version_flag = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print the version
+    #[arg(short = 'v', long, global = true, action = clap::ArgAction::Version)]
+    version: (),
+}
+
+#[derive(clap::Subcommand)]
+#[command(args_override_self = true)]
+enum Command {
+    /// Send the key of every existing row to the table's events topic. The same command resumes a run that was stopped
+    Backfill(Box<Options>),
+    /// Check that every key of a table is on the connector's data topic, or on the events topic. It takes a backfill's flags, and passes over those about sending
+    Verify(Box<VerifyOptions>),
+    /// Show how far the backfills in a data folder have come
+    Status(StatusOptions),
+}
+
+impl Tool for Cli {
+    fn output(&self) -> &OutputOptions {
+        match &self.command {
+            Command::Backfill(options) => &options.output,
+            Command::Verify(options) => &options.backfill.output,
+            Command::Status(options) => &options.output,
+        }
+    }
+
+    async fn run(self, context: Context) -> anyhow::Result<()> {
+        match self.command {
+            Command::Backfill(options) => backfill::backfill(*options, context).await,
+            Command::Verify(options) => verify::verify(*options, context).await,
+            Command::Status(options) => status::status(&options, &context),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_flag_is_declared_once_and_has_help() {
+        let command = super::Cli::command();
+        for flag in command.get_subcommands().flat_map(clap::Command::get_arguments) {
+            assert!(flag.get_help().is_some(), "{flag}");
+        }
+        command.debug_assert();
+    }
+}

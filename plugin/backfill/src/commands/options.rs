@@ -1,0 +1,193 @@
+//! The flags of `backfill`, which `verify` takes too.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use engine::units::parse_size;
+use engine::{Failure, OutputOptions, Shard, parse_max_stall};
+
+use crate::cassandra::options::{CassandraOptions, parse_count};
+use crate::delivery::options::SendOptions;
+use crate::export::{Folder, Format};
+use crate::pulsar::options::PulsarOptions;
+use crate::table::Table;
+use crate::token_range::TokenRange;
+
+#[derive(clap::Args, Clone, Debug)]
+pub struct Options {
+    /// The keyspace. A name in double quotes is exact; another is also tried in lower case
+    #[arg(short, long, value_name = "NAME")]
+    pub keyspace: String,
+
+    /// The table, or several with commas between them
+    #[arg(short, long, value_name = "NAME", value_delimiter = ',', required_unless_present = "all_cdc_tables")]
+    pub table: Vec<String>,
+
+    /// Every table of the keyspace that has CDC on
+    #[arg(long, conflicts_with = "table")]
+    pub all_cdc_tables: bool,
+
+    /// Where the export files and the journal go
+    #[arg(short, long, value_name = "PATH", default_value = "data")]
+    pub data_dir: PathBuf,
+
+    /// Where the run's log goes [default: logs; none under pulsar-admin]
+    #[arg(short = 'l', long = "dsbulk-log-dir", value_name = "PATH")]
+    pub log_dir: Option<PathBuf>,
+
+    /// Run every check and print the plan. Nothing is written or sent
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Start over, whatever the data folder holds
+    #[arg(long)]
+    pub restart: bool,
+
+    /// Leave out a table or shard whose last run in the data folder finished. Nothing is sent, created or awaited for it
+    #[arg(long, conflicts_with = "restart")]
+    pub skip_finished: bool,
+
+    /// The most rows to read, and to send, in a second, over all shards. Zero or less means no limit
+    #[arg(long, value_name = "ROWS", default_value_t = -1, allow_negative_numbers = true)]
+    pub max_rows_per_second: i64,
+
+    /// Give up, ready to resume, after waiting this long for a server or a consumer
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_max_stall)]
+    pub max_stall: Duration,
+
+    /// How much memory may hold keys while they gather into batches
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse_memory)]
+    pub memory: usize,
+
+    #[command(flatten)]
+    pub selection: Selection,
+
+    #[command(flatten)]
+    pub export: ExportOptions,
+
+    #[command(flatten)]
+    pub source: CassandraOptions,
+
+    #[command(flatten)]
+    pub send: SendOptions,
+
+    #[command(flatten)]
+    pub pulsar: PulsarOptions,
+
+    #[command(flatten)]
+    pub output: OutputOptions,
+}
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Which rows")]
+pub struct Selection {
+    /// Only rows whose token is above this one
+    #[arg(long, value_name = "TOKEN", allow_negative_numbers = true, value_parser = parse_token)]
+    pub start_token: Option<i128>,
+
+    /// Only rows whose token is at most this one
+    #[arg(long, value_name = "TOKEN", allow_negative_numbers = true, value_parser = parse_token)]
+    pub end_token: Option<i128>,
+
+    /// Only rows that meet this CQL condition, such as "region = 'eu'"
+    #[arg(long = "where", value_name = "CONDITION")]
+    pub condition: Option<String>,
+
+    /// Do part I, from 0, of a job that N processes share
+    #[arg(long, value_name = "I/N", default_value = "0/1")]
+    pub shard: Shard,
+
+    /// Send the keys in this CSV file, in each CSV file of this folder, or on standard input for -, in place of a scan
+    #[arg(long, value_name = "PATH")]
+    #[arg(conflicts_with_all = ["start_token", "end_token", "condition", "all_cdc_tables", "export_only"])]
+    pub keys_from: Option<PathBuf>,
+
+    /// With --keys-from, also send keys that name no row. The connector writes a delete for each
+    #[arg(long, requires = "keys_from")]
+    pub allow_missing_rows: bool,
+}
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Export files")]
+pub struct ExportOptions {
+    /// Write the export files and stop. The same command without this flag sends them
+    #[arg(long, conflicts_with_all = ["no_export_files", "create_subscription"])]
+    pub export_only: bool,
+
+    /// Keep only the journal, so that the run needs no disk
+    #[arg(long)]
+    pub no_export_files: bool,
+
+    /// Accepted for the Java tool's sake. One file is written at a time, which meets any limit
+    #[arg(long = "export-max-concurrent-files", value_name = "NUM|AUTO", value_parser = parse_count)]
+    pub max_concurrent_files: Option<NonZeroU32>,
+
+    /// A DSBulk setting, such as --connector.csv.compression=gzip. Put | between settings or, outside pulsar-admin, repeat the flag
+    #[arg(long = "export-dsbulk-option", value_name = "--NAME=VALUE", allow_hyphen_values = true, value_parser = engine::secret::parse)]
+    pub dsbulk_options: Vec<engine::secret::SecretString>,
+
+    #[arg(skip)]
+    pub format: Format,
+}
+
+impl Options {
+    pub fn folder(&self, keyspace: &str, table: &str) -> Folder {
+        let root = self.selection.shard.folder_in(&self.data_dir);
+        // A repair must not disturb the journal and the export of the table's own backfill.
+        Folder::new(&if self.selection.keys_from.is_some() { root.join("__keys__") } else { root }, keyspace, table)
+    }
+
+    /// The command that resumes this one's run, in words.
+    pub fn same_command(&self) -> &'static str {
+        if self.restart { "the same command without --restart" } else { "the same command" }
+    }
+
+    /// This shard's part of the rate limit.
+    pub fn rows_per_second(&self) -> f64 {
+        self.selection.shard.share_of(self.max_rows_per_second as f64)
+    }
+}
+
+impl Selection {
+    /// The flags that narrow a scan, as the journal and messages name them.
+    pub fn describe(&self) -> String {
+        let flags = [
+            self.start_token.map(|token| format!("--start-token {token}")),
+            self.end_token.map(|token| format!("--end-token {token}")),
+            self.condition.as_ref().map(|condition| format!("--where {:?}", condition.trim())),
+            (self.shard != Shard::WHOLE).then(|| format!("--shard {}", self.shard)),
+        ];
+        flags.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    /// This shard's tokens, unless it has none.
+    pub fn range(&self, table: &Table) -> anyhow::Result<Option<TokenRange>> {
+        let ring = TokenRange::ring(table.partitioner);
+        if table.partitioner.is_none() && (self.start_token.is_some() || self.end_token.is_some()) {
+            return Err(Failure::usage("--start-token and --end-token need Murmur3Partitioner or RandomPartitioner"));
+        }
+        let range = TokenRange::new(self.start_token.unwrap_or(ring.start), self.end_token.unwrap_or(ring.end));
+        if [range.start, range.end].iter().any(|token| !(ring.start..=ring.end).contains(token)) {
+            return Err(Failure::usage(format!("this cluster's tokens run from {} to {}", ring.start, ring.end)));
+        }
+        if range.start >= range.end {
+            return Err(Failure::usage(
+                "--start-token must be below --end-token; a range that wraps around takes two runs",
+            ));
+        }
+        Ok(range.part(self.shard))
+    }
+}
+
+fn parse_token(text: &str) -> Result<i128, &'static str> {
+    let last_random_token = (text.parse() == Ok(1u128 << 127)).then_some(i128::MAX);
+    text.parse().ok().or(last_random_token).ok_or("expected a whole number, such as -4611686018427387904")
+}
+
+fn parse_memory(text: &str) -> Result<usize, &'static str> {
+    usize::try_from(parse_size(text)?)
+        .ok()
+        .filter(|bytes| *bytes >= 8_000_000)
+        .ok_or("expected at least 8MB, such as 256MiB")
+}

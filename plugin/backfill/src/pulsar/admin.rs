@@ -1,0 +1,281 @@
+//! Pulsar's REST API.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
+use reqwest::{Method, StatusCode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use super::TopicName;
+use super::auth::{self, Credentials};
+use super::client::is_tls;
+
+const MAX_REDIRECTS: usize = 10;
+const REQUESTS_AT_ONCE: usize = 16;
+
+#[derive(Clone)]
+pub struct Admin {
+    pub urls: Vec<Url>,
+    http: reqwest::Client,
+    credentials: Arc<Credentials>,
+    /// Nobody told us that this address is Pulsar's.
+    pub is_guess: bool,
+}
+
+/// An answer other than success.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason} (HTTP {})", status.as_u16())]
+pub struct HttpError {
+    status: StatusCode,
+    reason: String,
+    /// Pulsar gave the reason, so it knew the path.
+    is_explained: bool,
+}
+
+impl HttpError {
+    pub fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
+        error.downcast_ref::<HttpError>().map(|rejection| rejection.status)
+    }
+
+    pub fn is_denial(error: &anyhow::Error) -> bool {
+        HttpError::status_of(error).is_some_and(|status| matches!(status.as_u16(), 401 | 403))
+    }
+
+    /// Whether asking again would give the same answer.
+    pub fn is_lasting(error: &anyhow::Error) -> bool {
+        HttpError::status_of(error).is_some_and(|status| matches!(status.as_u16(), 401 | 403 | 404 | 405))
+    }
+}
+
+#[derive(Deserialize, Default, Clone, Debug)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Stats {
+    pub subscriptions: BTreeMap<String, Subscription>,
+    pub replication: BTreeMap<String, serde::de::IgnoredAny>,
+    pub backlog_size: u64,
+    pub backlog_quota_limit_size: i64,
+    pub backlog_quota_limit_time: i64,
+    pub topic_creation_time_stamp: Option<i64>,
+}
+
+#[derive(Deserialize, Default, Clone, Debug)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Subscription {
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    pub key_shared_mode: Option<String>,
+    pub consumers: Vec<serde::de::IgnoredAny>,
+    /// Brokers spell it one way, the other, or both.
+    pub durable: bool,
+    pub is_durable: bool,
+    /// In entries, not in the events inside them.
+    pub msg_backlog: u64,
+    pub total_msg_expired: u64,
+    pub earliest_msg_publish_time_in_backlog: i64,
+}
+
+impl Stats {
+    /// The subscriptions that keep events for a reader. Pulsar's own, for compaction, reads them for nobody.
+    pub fn durable(&self) -> impl Iterator<Item = (&String, &Subscription)> {
+        self.subscriptions.iter().filter(|(name, one)| (one.durable || one.is_durable) && *name != "__compaction")
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct InternalStats {
+    pub entries_added_counter: u64,
+    pub number_of_entries: u64,
+    pub last_confirmed_entry: String,
+    pub cursors: BTreeMap<String, CursorStats>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CursorStats {
+    pub mark_delete_position: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Found {
+    pub broker_url: Option<String>,
+    pub broker_url_tls: Option<String>,
+    pub http_url: Option<String>,
+    pub http_url_tls: Option<String>,
+}
+
+impl Admin {
+    pub fn new(urls: Vec<Url>, http: reqwest::Client, credentials: Arc<Credentials>) -> Admin {
+        Admin { urls, http, credentials, is_guess: false }
+    }
+
+    pub fn guessed(self) -> Admin {
+        Admin { is_guess: true, ..self }
+    }
+
+    /// The same API on the broker that a lookup found.
+    pub fn of_broker(&self, found: &Found) -> anyhow::Result<Admin> {
+        let url = if is_tls(&self.urls[0]) { &found.http_url_tls } else { &found.http_url };
+        Ok(Admin { urls: vec![url.as_deref().context("the broker has no web port")?.parse()?], ..self.clone() })
+    }
+
+    pub async fn ping(&self) -> anyhow::Result<()> {
+        match self.get::<Value>(&["clusters"], "").await {
+            Err(error) if HttpError::status_of(&error) == Some(StatusCode::UNAUTHORIZED) => {
+                bail!(
+                    "authentication with Pulsar at {} failed: {}",
+                    self.urls[0],
+                    auth::diagnose(&self.credentials.auth_data().await?)
+                )
+            }
+            Err(error) if HttpError::status_of(&error).is_none() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn lookup(&self, topic: &TopicName, listener: Option<&str>) -> anyhow::Result<Found> {
+        let path: Vec<&str> = ["lookup", "v2", "topic"].into_iter().chain(topic.segments()).collect();
+        let query = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(listener.map(|name| ("listenerName", name)))
+            .finish();
+        Ok(serde_json::from_slice(&self.call(Method::GET, &path, &query, "").await?)?)
+    }
+
+    /// `None` if the topic does not exist. Older brokers answer zero for that too.
+    pub async fn partitions(&self, topic: &TopicName) -> anyhow::Result<Option<u32>> {
+        let metadata = unless_missing(self.get_of::<Value>(topic, "partitions", "").await)?;
+        Ok(metadata.map(|metadata| metadata["partitions"].as_u64().unwrap_or(0) as u32))
+    }
+
+    pub async fn topics_in(&self, namespace: &str) -> anyhow::Result<Vec<String>> {
+        let path: Vec<&str> = ["namespaces"].into_iter().chain(namespace.split('/')).chain(["topics"]).collect();
+        self.get(&path, "").await
+    }
+
+    /// `None` for a partition that does not exist. Each is asked by itself: the combined call omits those it cannot reach.
+    pub async fn stats(&self, parts: &[TopicName], with_age: bool) -> anyhow::Result<Vec<Option<Stats>>> {
+        let query = format!("subscriptionBacklogSize=false&getEarliestTimeInBacklog={with_age}");
+        each(parts.len(), async |index| unless_missing(self.get_of(&parts[index], "stats", &query).await)).await
+    }
+
+    pub async fn internal_stats(&self, parts: &[TopicName]) -> anyhow::Result<Vec<InternalStats>> {
+        each(parts.len(), async |index| self.get_of(&parts[index], "internalStats", "").await).await
+    }
+
+    /// Creates a topic without partitions.
+    pub async fn create_topic(&self, topic: &TopicName) -> anyhow::Result<()> {
+        self.put(topic, &[], "").await
+    }
+
+    /// Creates a subscription at the start of a topic or partition, unless it exists.
+    pub async fn create_subscription(&self, part: &TopicName, name: &str) -> anyhow::Result<()> {
+        self.put(part, &["subscription", name], r#"{"ledgerId":-1,"entryId":-1}"#).await
+    }
+
+    async fn put(&self, topic: &TopicName, resource: &[&str], body: &'static str) -> anyhow::Result<()> {
+        let path: Vec<&str> =
+            ["admin", "v2"].into_iter().chain(topic.segments()).chain(resource.iter().copied()).collect();
+        match self.call(Method::PUT, &path, "", body).await {
+            Err(error) if HttpError::status_of(&error) != Some(StatusCode::CONFLICT) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn get_of<T: DeserializeOwned + Default>(
+        &self,
+        topic: &TopicName,
+        resource: &str,
+        query: &str,
+    ) -> anyhow::Result<T> {
+        self.get(&topic.segments().chain([resource]).collect::<Vec<_>>(), query).await
+    }
+
+    /// A setting that is not set comes as an empty body, and is returned as the default.
+    pub async fn get<T: DeserializeOwned + Default>(&self, path: &[&str], query: &str) -> anyhow::Result<T> {
+        let body = self.get_text(path, query).await?;
+        if body.is_empty() {
+            Ok(T::default())
+        } else {
+            serde_json::from_str(&body).context("the answer is not Pulsar's")
+        }
+    }
+
+    pub async fn get_text(&self, path: &[&str], query: &str) -> anyhow::Result<String> {
+        Ok(String::from_utf8(self.call(Method::GET, &[&["admin", "v2"], path].concat(), query, "").await?)?)
+    }
+
+    async fn call(&self, method: Method, path: &[&str], query: &str, body: &'static str) -> anyhow::Result<Vec<u8>> {
+        let mut failure = None;
+        for base in &self.urls {
+            let mut url = base.clone();
+            url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(path);
+            url.set_query(Some(query).filter(|query| !query.is_empty()));
+            match self.follow(method.clone(), url, body).await {
+                Err(error) if !error.is::<HttpError>() => {
+                    failure = Some(anyhow::anyhow!("cannot reach Pulsar's REST API at {base}: {}", error.root_cause()));
+                }
+                answer => return answer,
+            }
+        }
+        Err(failure.expect("an admin URL has a host"))
+    }
+
+    /// A broker redirects to the topic's owner, which needs the credentials too.
+    async fn follow(&self, method: Method, mut url: Url, body: &'static str) -> anyhow::Result<Vec<u8>> {
+        let authorization = self.credentials.auth_data().await?.http_header();
+        for _ in 0..MAX_REDIRECTS {
+            let mut request = self.http.request(method.clone(), url.clone());
+            if method == Method::PUT {
+                request = request.header(CONTENT_TYPE, "application/json").body(body);
+            }
+            if let Some(authorization) = &authorization {
+                request = request.header(AUTHORIZATION, authorization);
+            }
+            let response = request.send().await?;
+            let status = response.status();
+            if let Some(location) = response.headers().get(LOCATION).filter(|_| status.is_redirection()) {
+                let next = url.join(location.to_str()?)?;
+                ensure!(is_tls(&next) || !is_tls(&url), "it redirects from HTTPS to {next}");
+                url = next;
+                continue;
+            }
+            let body = response.bytes().await?;
+            if status.is_success() {
+                return Ok(body.into());
+            }
+            let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
+            let reason =
+                reply["reason"].as_str().and_then(|reason| reason.lines().find(|line| !line.trim().is_empty()));
+            let is_explained = reason.is_some();
+            let reason = reason.map_or_else(
+                || format!("{} answers {}", self.urls[0], status.canonical_reason().unwrap_or_default()),
+                String::from,
+            );
+            return Err(HttpError { status, reason, is_explained }.into());
+        }
+        bail!("it redirects in a circle")
+    }
+}
+
+fn unless_missing<T>(answer: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+    let is_missing = |rejection: &HttpError| rejection.status == StatusCode::NOT_FOUND && rejection.is_explained;
+    match answer {
+        Err(error) if error.downcast_ref().is_some_and(is_missing) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// Asks one question for each partition, several at a time.
+pub async fn each<T, Answer>(count: usize, ask: impl FnMut(usize) -> Answer) -> anyhow::Result<Vec<T>>
+where
+    Answer: Future<Output = anyhow::Result<T>>,
+{
+    stream::iter(0..count).map(ask).buffered(REQUESTS_AT_ONCE).try_collect().await
+}
