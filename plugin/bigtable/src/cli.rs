@@ -1,11 +1,10 @@
 //! The flags. Those of Egnyte's scripts can be spelled as there too, with underscores.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use engine::units::parse_size;
-use engine::{Failure, OutputOptions, Shard, did_you_mean, parse_max_stall};
+use engine::{Failure, OutputOptions, RateOptions, Shard, StallOptions, did_you_mean};
 
 use crate::bucket::Location;
 use crate::keys::{Key, KeyRange, parse_key};
@@ -105,9 +104,8 @@ pub struct Storage {
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u16).range(1..=1024))]
     pub concurrency: u16,
 
-    /// Give up, ready to resume, after waiting this long for a server
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_max_stall)]
-    pub max_stall: Duration,
+    #[command(flatten)]
+    pub stall: StallOptions,
 }
 
 #[derive(Args)]
@@ -164,9 +162,8 @@ pub struct Job {
     #[arg(long, value_name = "KEY", value_parser = parse_key)]
     stop_row: Option<Key>,
 
-    /// The most rows in a second, over all shards. Zero means no limit
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub max_rows_per_second: u64,
+    #[command(flatten)]
+    pub rate: RateOptions,
 
     /// The most bytes of cells in a second, over all shards, such as 50MB. Zero means no limit
     #[arg(long, value_name = "SIZE", default_value = "0", value_parser = parse_size)]

@@ -14,7 +14,7 @@ use crate::work::in_parallel;
 const DATAFLOW_FOLDER: &str = "jar-temp";
 
 pub async fn list(List { storage, .. }: List, context: &Context) -> anyhow::Result<()> {
-    let bucket = Bucket::open(&storage.bucket_name, storage.max_stall)?;
+    let bucket = Bucket::open(&storage.bucket_name, storage.stall.max_stall)?;
     bucket.check_exists()?;
     let mut names = bucket.folders().await?;
     names.retain(|name| name != SHARED_FOLDER && name != DATAFLOW_FOLDER);
@@ -43,7 +43,7 @@ pub async fn list(List { storage, .. }: List, context: &Context) -> anyhow::Resu
 }
 
 pub async fn verify(Verify { storage, folder, .. }: Verify, context: &Context) -> anyhow::Result<()> {
-    let bucket = Bucket::open(&storage.bucket_name, storage.max_stall)?;
+    let bucket = Bucket::open(&storage.bucket_name, storage.stall.max_stall)?;
     let backup = Backup::open(&bucket, &folder.backup_gcs_dir).await?;
     let (mut problems, mut parts) = (Vec::from_iter(backup.missing_marker()), Vec::new());
     for name in backup.tables.keys() {

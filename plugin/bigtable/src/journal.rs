@@ -38,7 +38,7 @@ impl JobJournal {
         }
         let folder = job.data_dir.join(name);
         let lock = (!job.dry_run).then(|| Journal::lock(&folder)).transpose()?;
-        let files = Bucket::open(&Location::on_disk(&folder)?, job.storage.max_stall)?.folder("journal")?;
+        let files = Bucket::open(&Location::on_disk(&folder)?, job.storage.stall.max_stall)?.folder("journal")?;
         Ok(JobJournal { files, _lock: lock })
     }
 

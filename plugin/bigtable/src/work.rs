@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use engine::units::{HumanBytes, counted};
-use engine::{Context, Meter, RateLimit, Shard, joined};
+use engine::{Context, Meter, Shard, ThroughputLimit, joined};
 use tokio::task::JoinSet;
 
 use crate::cli::Job;
@@ -33,8 +33,7 @@ pub fn share_of<T>(shard: Shard, parts: impl Iterator<Item = T>) -> Vec<T> {
 
 /// Limits and counts the rows that pass.
 pub struct Flow {
-    row_limit: RateLimit,
-    byte_limit: RateLimit,
+    pub limit: ThroughputLimit,
     rows: Meter,
     bytes: Meter,
     parts: AtomicU64,
@@ -44,24 +43,15 @@ pub struct Flow {
 impl Flow {
     /// `verb` names the meter of rows.
     pub fn new(job: &Job, context: &Context, verb: &'static str) -> Flow {
-        let limit = |rate: u64| RateLimit::per_second(job.share().share_of(rate as f64));
+        let rows = job.share().share_of(job.rate.max_rows_per_second as f64);
+        let bytes = job.share().share_of(job.max_bytes_per_second as f64);
         Flow {
-            row_limit: limit(job.max_rows_per_second),
-            byte_limit: limit(job.max_bytes_per_second),
+            limit: ThroughputLimit::per_second(rows, bytes),
             rows: context.progress.meter(verb, "rows"),
             bytes: context.progress.meter("copied", "bytes"),
             parts: AtomicU64::new(0),
             parts_done: AtomicU64::new(0),
         }
-    }
-
-    /// Whether this much should go now, rather than grow into a burst.
-    pub fn is_portion(&self, rows: u64, bytes: u64) -> bool {
-        rows >= self.row_limit.portion() || bytes >= self.byte_limit.portion()
-    }
-
-    pub async fn admit(&self, rows: u64, bytes: u64) {
-        futures::join!(self.row_limit.acquire(rows), self.byte_limit.acquire(bytes));
     }
 
     pub fn count(&self, rows: u64, bytes: u64) {

@@ -5,10 +5,12 @@
 mod partitioner;
 mod scalar;
 pub mod text;
+mod types;
 pub mod vint;
 
 pub use partitioner::{Partitioner, murmur3_128, partition_key};
 pub use scalar::Scalar;
+pub use types::{Type, UserType};
 
 /// Quotes a keyspace, table or column name, so that a query reads it as exactly that name.
 pub fn quote_identifier(name: &str) -> String {

@@ -9,16 +9,11 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
 
 use crate::Locked;
-use crate::units::{human_duration, parse_duration};
+use crate::units::human_duration;
 
 /// A hiccup shorter than this is worth only a verbose line.
 const FIRST_NOTICE: Duration = Duration::from_secs(2);
 const NOTICE_PERIOD: Duration = Duration::from_secs(30);
-
-/// The clap value parser of `--max-stall`.
-pub fn parse_max_stall(text: &str) -> Result<Duration, &'static str> {
-    Some(parse_duration(text)?).filter(|limit| limit.as_secs() >= 1).ok_or("expected at least 1s")
-}
 
 /// Tracks one stall at a time: backs off, says what is awaited, and gives up at the limit. Tasks that share one are
 /// stalled only while none of them progresses.

@@ -1,4 +1,4 @@
-//! A rate limit that tasks share.
+//! Rate limits that tasks share.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -53,16 +53,65 @@ impl RateLimit {
     }
 }
 
+/// Limits both the rows and the bytes that pass in a second.
+pub struct ThroughputLimit {
+    rows: RateLimit,
+    bytes: RateLimit,
+}
+
+impl ThroughputLimit {
+    /// Zero or less means no limit, for either rate.
+    pub fn per_second(rows: f64, bytes: f64) -> ThroughputLimit {
+        ThroughputLimit { rows: RateLimit::per_second(rows), bytes: RateLimit::per_second(bytes) }
+    }
+
+    /// How many rows to ask for at once so that the flow stays smooth.
+    pub fn row_portion(&self) -> u64 {
+        self.rows.portion()
+    }
+
+    /// Whether this much should be sent now, because gathering more would make a burst.
+    pub fn fills_portion(&self, rows: u64, bytes: u64) -> bool {
+        rows >= self.rows.portion() || bytes >= self.bytes.portion()
+    }
+
+    /// Waits until this much more fits both rates.
+    pub async fn acquire(&self, rows: u64, bytes: u64) {
+        tokio::join!(self.rows.acquire(rows), self.bytes.acquire(bytes));
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use std::time::Instant;
+
     use super::*;
 
+    /// A busy machine can only delay a run, so the quickest of a few tries counts.
+    async fn assert_takes_half_a_second(work: impl AsyncFn()) {
+        let mut times = Vec::new();
+        while times.len() < 5 && times.iter().all(|&millis| millis > 650) {
+            let start = Instant::now();
+            work().await;
+            times.push(start.elapsed().as_millis());
+        }
+        assert!((495..=650).contains(times.iter().min().unwrap()), "it took {times:?} ms");
+    }
+
     #[tokio::test]
-    async fn never_runs_ahead_of_the_rate() {
+    async fn a_limit_is_neither_faster_nor_slower_than_its_rate() {
         for rate in [50.0, 20_000.0, 3e9] {
-            let start = std::time::Instant::now();
-            RateLimit::per_second(rate).acquire((rate / 5.0) as u64).await;
-            assert!(start.elapsed() >= Duration::from_millis(195), "{rate}");
+            assert_takes_half_a_second(async || RateLimit::per_second(rate).acquire((rate / 2.0) as u64).await).await;
+        }
+    }
+
+    #[tokio::test]
+    async fn the_tighter_of_two_limits_sets_the_pace() {
+        for (rows, bytes) in [(500, 20_000), (400, 25_000)] {
+            assert_takes_half_a_second(async || {
+                ThroughputLimit::per_second(1000.0, 50_000.0).acquire(rows, bytes).await
+            })
+            .await;
         }
     }
 }

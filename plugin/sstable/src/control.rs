@@ -1,10 +1,10 @@
 //! Cals's control file: the table on the first line, then a line for each column in the CSV's order.
 
 use anyhow::{Context, anyhow, bail, ensure};
-use cql::Scalar;
+use cql::{Scalar, Type};
 use engine::did_you_mean;
 
-use crate::schema::{Table, Type};
+use crate::schema::Table;
 use crate::value::DateFormat;
 
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use engine::{Backoff, Locked, RateLimit};
+use engine::{Backoff, Locked, ThroughputLimit};
 use tokio::task::JoinSet;
 
 use super::RangeQuery;
@@ -65,8 +65,7 @@ struct Shared<S> {
     unreadable: Mutex<Vec<Unreadable>>,
     backoff: Backoff,
     throttle: Mutex<LatencyThrottle>,
-    rows: RateLimit,
-    bytes: RateLimit,
+    limit: ThroughputLimit,
 }
 
 impl Scan {
@@ -87,8 +86,7 @@ impl Scan {
             unreadable: Mutex::default(),
             backoff: Backoff::new(self.max_stall),
             throttle: Mutex::default(),
-            rows: RateLimit::per_second(self.rows_per_second),
-            bytes: RateLimit::per_second(options.driver.max_bytes_per_second),
+            limit: ThroughputLimit::per_second(self.rows_per_second, options.driver.max_bytes_per_second),
             scan: self,
         });
         let reader = |_| Reader {
@@ -153,8 +151,7 @@ impl<S: PageSink> Reader<S> {
                 continue;
             }
             let (covered, rest) = query.advance(&job.range, asked.end, &mut page);
-            shared.rows.acquire(page.keys.len() as u64).await;
-            shared.bytes.acquire(page.keys.byte_len() as u64).await;
+            shared.limit.acquire(page.keys.len() as u64, page.keys.byte_len() as u64).await;
             shared.sink.accept(job.id, Page { keys: page.keys, covered, rest: rest.clone() }).await?;
             let Some(rest) = rest else { return Ok(()) };
             asked = TokenRange { end: query.end_of_query(&rest), ..rest.clone() };
@@ -163,8 +160,8 @@ impl<S: PageSink> Reader<S> {
     }
 
     async fn fetch(&mut self, asked: &TokenRange, attempt: usize, was_deferred: bool) -> anyhow::Result<Fetched> {
-        let Shared { scan, backoff, throttle, rows, .. } = &*self.shared;
-        let largest = u64::from(scan.query.cluster.options.driver.page_size.get()).min(rows.portion()) as u32;
+        let Shared { scan, backoff, throttle, limit, .. } = &*self.shared;
+        let largest = u64::from(scan.query.cluster.options.driver.page_size.get()).min(limit.row_portion()) as u32;
         self.page_size = self.page_size.min(largest);
         let started = Instant::now();
         let reply = scan.query.fetch(asked, self.page_size, attempt);

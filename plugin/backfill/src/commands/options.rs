@@ -2,10 +2,9 @@
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use engine::units::parse_size;
-use engine::{Failure, OutputOptions, Shard, parse_max_stall};
+use engine::{Failure, OutputOptions, RateOptions, Shard, StallOptions};
 
 use crate::cassandra::options::{CassandraOptions, parse_count};
 use crate::delivery::options::SendOptions;
@@ -48,13 +47,11 @@ pub struct Options {
     #[arg(long, conflicts_with = "restart")]
     pub skip_finished: bool,
 
-    /// The most rows to read, and to send, in a second, over all shards. Zero or less means no limit
-    #[arg(long, value_name = "ROWS", default_value_t = -1, allow_negative_numbers = true)]
-    pub max_rows_per_second: i64,
+    #[command(flatten)]
+    pub rate: RateOptions,
 
-    /// Give up, ready to resume, after waiting this long for a server or a consumer
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = parse_max_stall)]
-    pub max_stall: Duration,
+    #[command(flatten)]
+    pub stall: StallOptions,
 
     /// How much memory may hold keys while they gather into batches
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse_memory)]
@@ -145,7 +142,7 @@ impl Options {
 
     /// This shard's part of the rate limit.
     pub fn rows_per_second(&self) -> f64 {
-        self.selection.shard.share_of(self.max_rows_per_second as f64)
+        self.selection.shard.share_of(self.rate.max_rows_per_second as f64)
     }
 }
 

@@ -46,7 +46,7 @@ struct Export {
 
 pub async fn run(options: cli::Export, context: &Context) -> anyhow::Result<()> {
     let job = &options.job;
-    let bucket = Bucket::open(&job.storage.bucket_name, job.storage.max_stall)?;
+    let bucket = Bucket::open(&job.storage.bucket_name, job.storage.stall.max_stall)?;
     let identity = (&job.table_id_prefix, &job.tables, options.max_versions.0, job.share().count());
     let journal = JobJournal::open(job, &bucket, "export", &identity)?;
     let service = Service::connect(job).await?;
@@ -140,7 +140,7 @@ impl Export {
             for merged in rows {
                 let row = merged.row();
                 let bytes = row.cells.iter().map(|cell| cell.size(row.key)).sum();
-                self.flow.admit(1, bytes).await;
+                self.flow.limit.acquire(1, bytes).await;
                 writer.write(&row).await?;
                 self.flow.count(1, bytes);
             }

@@ -33,7 +33,7 @@ struct Import {
 
 pub async fn run(options: cli::Import, context: &Context) -> anyhow::Result<()> {
     let (job, range) = (&options.job, options.job.range()?);
-    let bucket = Bucket::open(&job.storage.bucket_name, job.storage.max_stall)?;
+    let bucket = Bucket::open(&job.storage.bucket_name, job.storage.stall.max_stall)?;
     let backup = Backup::open(&bucket, &options.folder.backup_gcs_dir).await?;
     let (sources, mut problems) = sources(&options, &backup).await?;
     let is_whole = problems.is_empty();
@@ -144,7 +144,7 @@ impl Import {
                     batch.push(key, cell, target.begun_millis.unwrap_or_default())?;
                 }
                 batch.rows += u64::from(is_left);
-                if self.flow.is_portion(batch.rows, batch.bytes) {
+                if self.flow.limit.fills_portion(batch.rows, batch.bytes) {
                     self.send(&target.name, std::mem::take(&mut batch), &mut writes).await?;
                 }
             }
@@ -179,7 +179,7 @@ impl Import {
         writes: &mut JoinSet<anyhow::Result<()>>,
     ) -> anyhow::Result<()> {
         let (rows, bytes) = (batch.rows, batch.bytes);
-        self.flow.admit(rows, bytes).await;
+        self.flow.limit.acquire(rows, bytes).await;
         let permit = Arc::clone(&self.requests).acquire_owned().await?;
         while let Some(written) = writes.try_join_next() {
             joined(written)?;

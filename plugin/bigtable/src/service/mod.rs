@@ -75,7 +75,7 @@ impl Service {
             data: (0..usize::from(storage.concurrency).div_ceil(STREAMS_PER_CONNECTION)).map(|_| open(&data)).collect(),
             turn: AtomicUsize::new(0),
             tokens,
-            max_stall: storage.max_stall,
+            max_stall: storage.stall.max_stall,
         })
     }
 

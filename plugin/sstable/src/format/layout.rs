@@ -1,9 +1,10 @@
 //! What all the SSTables of a run have in common: their columns, and the time of every write.
 
-use cql::Partitioner;
+use cql::{Partitioner, Type};
 
 use super::Put;
-use crate::schema::{Column, Kind, MARSHAL, Table, TableOptions, Type};
+use super::marshal::{self, MARSHAL};
+use crate::schema::{Column, Kind, Table, TableOptions};
 use crate::value::write_sized;
 
 /// `EncodingStats` counts from 2015-09-22.
@@ -110,6 +111,6 @@ impl Layout {
 }
 
 fn class_name(column: &StoredColumn) -> String {
-    let name = column.data_type.class_name(column.multi_cell);
+    let name = marshal::class_name(&column.data_type, column.multi_cell);
     if column.descending { format!("{MARSHAL}.ReversedType({name})") } else { name }
 }

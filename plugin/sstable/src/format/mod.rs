@@ -5,6 +5,7 @@ mod cardinality;
 mod data;
 mod keys;
 mod layout;
+mod marshal;
 mod row;
 mod row_index;
 mod statistics;

@@ -2,10 +2,9 @@
 //!
 //! A row is encoded before it is sorted, all but its size and its distance from the row before.
 
-use cql::vint;
+use cql::{Type, vint};
 
 use super::{Layout, Put, StoredColumn};
-use crate::schema::Type;
 use crate::value::{Elements, take_sized, write_sized};
 
 pub(super) const END_OF_PARTITION: u8 = 0x01;

@@ -5,9 +5,8 @@ mod parser;
 mod resolve;
 #[cfg(test)]
 mod tests;
-mod types;
 
-pub use types::{MARSHAL, Type, UserType};
+use cql::Type;
 
 /// The deepest nesting of types, and so of values.
 pub const MAX_NESTING: usize = 32;

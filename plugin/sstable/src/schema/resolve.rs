@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use cql::Scalar;
+use cql::{Scalar, Type, UserType};
 use engine::did_you_mean;
 
 use super::lexer::is_in_word;
 use super::parser::{CreateTable, CreateType, Definition, Statements, TypeName};
-use super::{Choice, Column, Error, Kind, MAX_NESTING, Table, TableOptions, Type, UserType};
+use super::{Choice, Column, Error, Kind, MAX_NESTING, Table, TableOptions};
 
 /// User types that each use the one before twice would otherwise expand without bound.
 const MAX_TYPE_PARTS: usize = 100_000;

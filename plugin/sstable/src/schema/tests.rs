@@ -30,9 +30,10 @@ fn reads_what_describe_prints() {
     assert_eq!(table.columns[2].data_type, Type::Scalar(Scalar::Timestamp));
     let options = TableOptions { default_time_to_live: 86400, bloom_filter_fp_chance: 0.001, min_index_interval: 64 };
     assert_eq!(table.options, options);
+    let line = Type::Tuple(vec![Type::Scalar(Scalar::Int), Type::Scalar(Scalar::Decimal)]);
     assert_eq!(
-        table.columns[7].data_type.class_name(true).replace(&format!("{MARSHAL}."), ""),
-        "MapType(UTF8Type,FrozenType(ListType(TupleType(Int32Type,DecimalType))))"
+        table.columns[7].data_type,
+        Type::Map(Type::Scalar(Scalar::Text).into(), Type::List(line.into()).into())
     );
 }
 

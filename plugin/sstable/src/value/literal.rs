@@ -4,12 +4,11 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use cql::Scalar;
+use cql::{Scalar, Type, UserType};
 use engine::user_csv::excerpt;
 
 use super::{Elements, Problem, ValueReader, order};
 use crate::quoting::split_quoted;
-use crate::schema::{Type, UserType};
 
 const NULL: [u8; 4] = (-1i32).to_be_bytes();
 /// A short literal can stand for a long value: `{}` is a null for every field of its type.

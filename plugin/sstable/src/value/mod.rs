@@ -9,12 +9,10 @@ mod tests;
 
 use std::ops::RangeInclusive;
 
-use cql::Scalar;
+use cql::{Scalar, Type};
 use jiff::tz::TimeZone;
 
 pub use dates::DateFormat;
-
-use crate::schema::Type;
 
 /// Why a text is no value of its type. It completes "the value X is refused: ...".
 pub type Problem = String;

@@ -1,10 +1,9 @@
 //! Rewrites values so that comparing bytes gives Cassandra's order. No result is a prefix of another of its type, so
 //! results can be joined, and inverting one reverses its order.
 
-use cql::Scalar;
+use cql::{Scalar, Type};
 
 use super::{Elements, take_sized};
-use crate::schema::Type;
 
 const ABSENT: u8 = 0;
 const PRESENT: u8 = 1;

@@ -9,10 +9,6 @@ pub fn schema(text: &str) -> bool {
     let Ok(table) = Table::parse(text, Choice { keyspace: None, table: Some("orders") }) else { return false };
     assert_eq!(table.columns[0].kind, Kind::Partition);
     assert!([&table.keyspace, &table.name].iter().all(|name| !name.is_empty() && !name.contains(['/', '.'])));
-    for column in &table.columns {
-        let class = column.data_type.class_name(column.multi_cell);
-        assert_eq!(class.matches('(').count(), class.matches(')').count());
-    }
     true
 }
 

@@ -64,7 +64,7 @@ impl InputReader {
         let scan = Scan {
             query: self.query,
             rows_per_second: self.options.rows_per_second(),
-            max_stall: self.options.max_stall,
+            max_stall: self.options.stall.max_stall,
         };
         let unreadable = scan.run(ranges, intake.clone()).await?;
         intake.end();

@@ -42,7 +42,7 @@ pub async fn run(job: &Job, plan: &Plan, journal: Journal<State>, mut state: Sta
         state.topic = Some(TopicIdentity { created, subscriptions, is_lost: false, ..now });
     }
     let lookup = (state.origin == Origin::UserKeys)
-        .then(|| Lookup::prepare(job.cluster.clone(), plan.table.clone(), options.max_stall));
+        .then(|| Lookup::prepare(job.cluster.clone(), plan.table.clone(), options.stall.max_stall));
     let earlier = PriorRunCounts { events: state.acknowledged, entries: Arc::new(state.entries.into()) };
     let feed = InputReader {
         lookup: futures::future::OptionFuture::from(lookup).await.transpose()?,
@@ -60,7 +60,7 @@ pub async fn run(job: &Job, plan: &Plan, journal: Journal<State>, mut state: Sta
         let pacing = Pacing {
             rows_per_second: options.rows_per_second(),
             shard: options.selection.shard,
-            max_stall: options.max_stall,
+            max_stall: options.stall.max_stall,
         };
         Publisher::start(topic, plan.table.partitioner, pacing, earlier, &context.progress)
     });
@@ -95,7 +95,7 @@ pub async fn run(job: &Job, plan: &Plan, journal: Journal<State>, mut state: Sta
         let mut problems = Vec::from_iter(describe(&unreadable, options));
         let Some(backlog) = publisher.as_ref().map(Publisher::backlog) else { return Ok(Outcome { state, problems }) };
         if options.send.wait {
-            let consumed = backlog.wait_until_consumed(options.max_stall);
+            let consumed = backlog.wait_until_consumed(options.stall.max_stall);
             context.unless_stopped("interrupted while waiting for the consumers", consumed).await?;
             intake.amend(|state| state.stage = Stage::Finished);
             state = checkpoint(&intake).await?;

@@ -72,7 +72,7 @@ pub const SETTINGS: &[(&str, Effect)] = &[
     ("schema.splits", set!(source.splits = |value| value.count()?)),
     ("schema.query", Only(&[], "give its condition as --where")),
     ("engine.maxConcurrentQueries", set!(source.concurrency = |value| value.count()?)),
-    ("executor.maxPerSecond", set!(max_rows_per_second = |value| value.number()?)),
+    ("executor.maxPerSecond", set!(rate.max_rows_per_second = |value| value.number()?)),
     ("executor.maxBytesPerSecond", set!(source.driver.max_bytes_per_second = |value| value.bytes()?)),
     ("executor.maxInFlight", Set(|options, value| {
         let most = u32::try_from(value.number()?).ok().and_then(std::num::NonZeroU32::new);

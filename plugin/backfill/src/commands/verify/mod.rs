@@ -122,7 +122,7 @@ async fn verify_table(
     let mut missing_file = tempfile::NamedTempFile::new_in(path.parent().context("--missing-keys names no file")?)
         .with_context(unwritable)?;
     missing_file.write_all(&user_keys::header(&table, None)).with_context(unwritable)?;
-    let lookup = Lookup::prepare(job.cluster.clone(), table.clone(), job.options.max_stall).await?;
+    let lookup = Lookup::prepare(job.cluster.clone(), table.clone(), job.options.stall.max_stall).await?;
     let mut counts = Counts::default();
     let mut buckets = difference::Buckets::new(rows, sightings, job.options.memory / 2);
     while let Some(found) = tokio::task::block_in_place(|| buckets.next(&mut counts))? {
@@ -220,7 +220,7 @@ async fn read_table(job: &Job, table: &Arc<Table>, spill: Spill) -> anyhow::Resu
         tokens: range.width() as f64,
         read,
     });
-    let scan = Scan { query, rows_per_second: options.rows_per_second(), max_stall: options.max_stall };
+    let scan = Scan { query, rows_per_second: options.rows_per_second(), max_stall: options.stall.max_stall };
     if let Some(unreadable) = scan.run(ranges, keys.clone()).await?.first() {
         bail!("cannot read {} of {table}: {}", unreadable.range, unreadable.cause);
     }
@@ -254,7 +254,7 @@ async fn read_topic(
             meter.add(count);
             result
         };
-        let (mut reader, is_early) = (Reader::new(job.options.max_stall, take), !is_scanned.is_cancelled());
+        let (mut reader, is_early) = (Reader::new(job.options.stall.max_stall, take), !is_scanned.is_cancelled());
         if is_early {
             reader.catch_up(client, &part).await?;
         }
