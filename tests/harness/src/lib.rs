@@ -32,6 +32,15 @@ pub use pulsar::Pulsar;
 pub use pulsar_cli::PulsarCli;
 pub use server::Tuning;
 
+/// The shared servers, started side by side.
+pub fn shared_servers() -> (&'static Cassandra, &'static Pulsar) {
+    thread::scope(|scope| {
+        scope.spawn(Pulsar::shared);
+        Cassandra::shared();
+    });
+    (Cassandra::shared(), Pulsar::shared())
+}
+
 /// The root of the checkout.
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the harness is in tests/harness")

@@ -7,7 +7,7 @@ use harness::{PulsarCli, java, maven, pulsar_cli};
 use crate::package::{Bridge, Build};
 use crate::prerequisites::{self, JDK, MAVEN};
 use crate::tools::BACKFILL;
-use crate::{execute, servers, step};
+use crate::{execute, step};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,7 +32,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
 /// Fails unless the topic ends up with one event for each row.
 pub fn show(nar: &Path, rows: u32) -> anyhow::Result<()> {
     step("Starting Cassandra and Pulsar on loopback");
-    let (cassandra, pulsar) = servers::start();
+    let (cassandra, pulsar) = harness::shared_servers();
     let (host, rows) = (cassandra.address().to_string(), rows.to_string());
     let keyspace = harness::unique_name("demo");
 

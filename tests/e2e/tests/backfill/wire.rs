@@ -13,7 +13,7 @@ use crate::support::{Cql, Table, packed, read_with_java};
 
 /// The recording, once its tables exist.
 static RECORDED: LazyLock<Value> = LazyLock::new(|| {
-    xtask::servers::start();
+    harness::shared_servers();
     let recorded: Value =
         serde_json::from_slice(&std::fs::read(workspace().join("tests/data/wire/cases.json")).unwrap()).unwrap();
     for case in recorded["cases"].as_array().unwrap() {

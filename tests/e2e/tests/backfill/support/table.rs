@@ -27,7 +27,7 @@ pub struct Table<'a> {
 impl Table<'static> {
     /// On the shared servers.
     pub fn new(definition: &str) -> Self {
-        let (cassandra, pulsar) = xtask::servers::start();
+        let (cassandra, pulsar) = harness::shared_servers();
         Self::with_session(cassandra, Cql::shared().clone(), pulsar, definition)
     }
 
