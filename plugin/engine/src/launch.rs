@@ -104,6 +104,14 @@ fn stop_on_signals(stop: CancellationToken) -> std::io::Result<Runtime> {
     let runtime = Builder::new_multi_thread().worker_threads(1).enable_io().build()?;
     let _entered = runtime.enter();
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    if !is_ignored(SignalKind::hangup()) {
+        let (mut hangup, stop) = (signal(SignalKind::hangup())?, stop.clone());
+        // A closing terminal may send two, one from the shell and one from the kernel, so a second is not insistence.
+        runtime.spawn(async move {
+            hangup.recv().await;
+            stop.cancel();
+        });
+    }
     runtime.spawn(async move {
         loop {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
@@ -114,6 +122,17 @@ fn stop_on_signals(stop: CancellationToken) -> std::io::Result<Runtime> {
         }
     });
     Ok(runtime)
+}
+
+/// Whether the process was started with the signal ignored, as `nohup` does. A handler would undo that.
+#[expect(unsafe_code, reason = "neither std nor Tokio can read a signal's disposition")]
+fn is_ignored(signal: SignalKind) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only writes to `current`.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal.as_raw_value(), std::ptr::null(), &mut current) == 0
+            && current.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 fn unless_panicked(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {

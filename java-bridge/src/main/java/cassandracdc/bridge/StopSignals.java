@@ -9,7 +9,7 @@ import java.util.Map;
 import java.util.concurrent.atomic.AtomicBoolean;
 
 /**
- * While open, turns Ctrl-C and SIGTERM into a request to stop.
+ * While open, turns Ctrl-C, SIGTERM and SIGHUP into a request to stop. Under nohup, the JVM leaves SIGHUP ignored.
  *
  * <p>A shutdown hook would race pulsar-admin's own halt, and lose the last message. {@code sun.misc.Signal} does not,
  * but {@code --release 8} hides it, hence the reflection.
@@ -28,7 +28,7 @@ final class StopSignals implements AutoCloseable {
             handle = signalType.getMethod("handle", signalType, handlerType);
             Object handler = MethodHandleProxies.asInterfaceInstance(handlerType,
                     MethodHandles.lookup().bind(this, "onSignal", MethodType.methodType(void.class, Object.class)));
-            for (String name : new String[] {"INT", "TERM"}) {
+            for (String name : new String[] {"INT", "TERM", "HUP"}) {
                 Object signal = signalType.getConstructor(String.class).newInstance(name);
                 previousHandlers.put(signal, handle.invoke(null, signal, handler));
             }
