@@ -147,11 +147,9 @@ fn parse_and_run<T: Tool>(invocation: Invocation, progress: &Progress, format: &
     let command = T::command();
     let name = command.get_name().to_owned();
     secret_args::check_secrets(command, &arguments)?;
-    let tool = match T::try_parse_from(std::iter::once(OsString::from(&name)).chain(arguments)) {
+    let tool = match T::try_parse_from(std::iter::once(OsString::from(&name)).chain(arguments.iter().cloned())) {
         Ok(tool) => tool,
-        Err(error) if error.use_stderr() => {
-            return Err(Failure::usage(error.to_string().trim_start_matches("error: ").trim_end()));
-        }
+        Err(error) if error.use_stderr() => return Err(secret_args::usage_error(T::command(), &arguments, &error)),
         Err(help) => {
             let _ = help.print();
             return Ok(());
@@ -234,6 +232,15 @@ mod tests {
             );
         }
         assert!(run(&["--password", "--verbose", "--nope"]).message.unwrap().contains("--nope"));
+    }
+
+    #[test]
+    fn a_secret_that_the_shell_split_is_not_repeated() {
+        for words in [&["--password", "my", "hunter2"][..], &["--password=", "hunter2"]] {
+            let message = run(words).message.unwrap();
+            assert_eq!(message, "a stray word follows the value of --password; put the whole value in quotes");
+        }
+        assert!(run(&["--password", "x", "--verbose", "stray"]).message.unwrap().contains("'stray'"));
     }
 
     #[test]

@@ -12,9 +12,17 @@ pub fn parse(text: &str) -> Result<SecretString, Infallible> {
     Ok(text.into())
 }
 
-/// A file's text without its line end.
-pub fn read(path: &Path) -> anyhow::Result<SecretString> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+/// Reads a file that holds a secret.
+///
+/// The error names the `setting` that gave the path, and never the path: users do put the secret itself there.
+pub fn read_bytes(path: &Path, setting: &str) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read the file named by {setting}, which must be a path"))
+}
+
+/// Like [`read_bytes`], for text. The byte-order mark and the line end are dropped.
+pub fn read(path: &Path, setting: &str) -> anyhow::Result<SecretString> {
+    let bytes = read_bytes(path, setting)?;
+    let text = str::from_utf8(&bytes).with_context(|| format!("the file named by {setting} is not UTF-8 text"))?;
     Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
 }
 

@@ -1,31 +1,58 @@
-//! A secret that begins with a dash would be taken for flags, and then be printed, used as a name, or ask for help.
+//! Keeps a badly quoted secret on the command line out of usage errors.
 
 use std::any::TypeId;
 use std::ffi::OsString;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, Command};
 
 use crate::Failure;
 use crate::secret::SecretString;
 
 /// Refuses a word after a secret's flag that begins with a dash, unless it is exactly one of the tool's flags.
+///
+/// Clap would take such a secret for flags, and then print it, use it as a name, or show the help.
 pub(crate) fn check_secrets(mut command: Command, arguments: &[OsString]) -> anyhow::Result<()> {
     command.build();
-    let commands = std::iter::once(&command).chain(command.get_subcommands());
-    let flags: Vec<&Arg> = commands.flat_map(Command::get_arguments).collect();
-    let named = |word: &str| flags.iter().find(|flag| names_of(flag).any(|name| name == word));
-    let is_secret = |flag: &&Arg| {
-        flag.get_value_parser().type_id() == TypeId::of::<SecretString>() && !flag.is_allow_hyphen_values_set()
-    };
     for pair in arguments.windows(2) {
         let (flag, next) = (pair[0].to_string_lossy(), pair[1].to_string_lossy());
-        let name = next.split_once('=').map_or(&*next, |(name, _)| name);
-        if named(&flag).is_some_and(is_secret) && next.len() > 1 && next.starts_with('-') && named(name).is_none() {
+        let takes_secret = !flag.contains('=')
+            && flag_of(&command, &flag).is_some_and(|flag| is_secret(flag) && !flag.is_allow_hyphen_values_set());
+        if takes_secret && next.len() > 1 && next.starts_with('-') && flag_of(&command, &next).is_none() {
             let advice = format!("the word after {flag} is not a flag; if it is the value, write {flag}=VALUE");
             return Err(Failure::usage(advice));
         }
     }
     Ok(())
+}
+
+/// Clap's message, unless that would quote a stray word after a secret: the shell splits an unquoted secret at spaces.
+pub(crate) fn usage_error(mut command: Command, arguments: &[OsString], error: &clap::Error) -> anyhow::Error {
+    command.build();
+    if let (ErrorKind::UnknownArgument, Some(ContextValue::String(stray))) =
+        (error.kind(), error.get(ContextKind::InvalidArg))
+        && !stray.starts_with("--")
+    {
+        let words = arguments.iter().map(|word| word.to_string_lossy());
+        let flag_before = words.take_while(|word| word != stray).filter_map(|word| flag_of(&command, &word)).last();
+        if let Some(name) = flag_before.filter(|flag| is_secret(flag)).and_then(Arg::get_long) {
+            return Failure::usage(format!(
+                "a stray word follows the value of --{name}; put the whole value in quotes"
+            ));
+        }
+    }
+    Failure::usage(error.to_string().trim_start_matches("error: ").trim_end())
+}
+
+/// The flag that a word such as `--name` or `--name=value` names, in the command or any of its subcommands.
+fn flag_of<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
+    let name = word.split_once('=').map_or(word, |(name, _)| name);
+    let mut flags = std::iter::once(command).chain(command.get_subcommands()).flat_map(Command::get_arguments);
+    flags.find(|flag| names_of(flag).any(|known| known == name))
+}
+
+fn is_secret(flag: &Arg) -> bool {
+    flag.get_value_parser().type_id() == TypeId::of::<SecretString>()
 }
 
 /// The long name, the short one, and then the aliases.

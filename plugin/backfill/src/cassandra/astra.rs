@@ -49,8 +49,9 @@ pub struct Astra {
 
 impl Astra {
     pub async fn open(bundle: &Path, options: &CassandraOptions) -> anyhow::Result<Arc<Astra>> {
+        let archive = engine::secret::read_bytes(bundle, "--export-bundle")?;
         let unreadable = || format!("cannot read the secure connect bundle {}", bundle.display());
-        let [config, authority, certificate, key] = read_members(bundle).with_context(unreadable)?;
+        let [config, authority, certificate, key] = read_members(&archive).with_context(unreadable)?;
         let config: BundleConfig = serde_json::from_slice(&config).with_context(unreadable)?;
         let tls = |aliases| {
             let key = from_pem(&key)?.key.context("the bundle holds no private key")?;
@@ -118,8 +119,8 @@ impl Astra {
     }
 }
 
-fn read_members(bundle: &Path) -> anyhow::Result<[Vec<u8>; 4]> {
-    let mut archive = zip::ZipArchive::new(std::fs::File::open(bundle)?)?;
+fn read_members(bundle: &[u8]) -> anyhow::Result<[Vec<u8>; 4]> {
+    let mut archive = zip::ZipArchive::new(io::Cursor::new(bundle))?;
     let mut members: [Vec<u8>; 4] = Default::default();
     for (name, bytes) in ["config.json", "ca.crt", "cert", "key"].into_iter().zip(&mut members) {
         archive.by_name(name).with_context(|| format!("it lacks {name}"))?.take(MAX_MEMBER_BYTES).read_to_end(bytes)?;

@@ -17,7 +17,7 @@ impl Login {
     /// Asks for the password if only the user is known.
     pub fn from_options(options: &CassandraOptions) -> anyhow::Result<Option<Login>> {
         let password = match &options.password_file {
-            Some(path) => Some(secret::read(path)?),
+            Some(path) => Some(secret::read(path, "--export-password-file")?),
             None => options.password.clone(),
         };
         let Some(user) = &options.username else {

@@ -39,7 +39,7 @@ pub struct CassandraOptions {
     #[arg(long = "export-local-datacenter", value_name = "NAME")]
     pub datacenter: Option<String>,
 
-    /// Accepted for the Java tool's sake. V4 is always used, which every supported server speaks
+    /// Ignored; kept for compatibility. V4 is always used, so the server must allow it
     #[arg(long = "export-protocol-version", value_name = "VERSION")]
     pub protocol_version: Option<String>,
 
@@ -144,10 +144,14 @@ impl CassandraOptions {
     }
 
     pub fn tls_settings(&self, aliases: Aliases) -> TlsSettings {
-        let identity = [&self.keystore, &self.key].into_iter().flatten();
+        let store = |setting, path: &Option<PathBuf>, password: &Option<SecretString>| {
+            path.as_ref().map(|path| Store::new(setting, path, password.clone()))
+        };
+        let keystore = store("--export-ssl-keystore-path", &self.keystore, &self.keystore_password);
+        let key = store("--export-ssl-key-path", &self.key, &self.keystore_password);
         TlsSettings {
-            trust: self.truststore.as_ref().map(|path| Store::new(path, self.truststore_password.clone())),
-            identity: identity.map(|path| Store::new(path, self.keystore_password.clone())).collect(),
+            trust: store("--export-ssl-truststore-path", &self.truststore, &self.truststore_password),
+            identity: keystore.into_iter().chain(key).collect(),
             identity_is_optional: false,
             protocols: Vec::new(),
             cipher_suites: self.cipher_suites.clone(),

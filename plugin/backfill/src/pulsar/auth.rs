@@ -1,20 +1,21 @@
 //! The credentials of Pulsar's Java authentication plugins, in each of their spellings.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
-use anyhow::Context;
 use engine::Failure;
 use engine::secret::{self, ExposeSecret, SecretString};
 
+use super::auth_params::{AuthParams, path_of};
 use super::oauth::OAuth;
 use super::options::PulsarOptions;
 use crate::tls::{Store, TlsSettings};
 
+const TOKEN_FILE: &str = "the token's file: URL in --pulsar-auth-params (in client.conf, authParams)";
+
 pub enum Credentials {
     None,
     Token(SecretString),
-    /// Read at each use, so that whatever renews the file renews our login.
+    /// The file is read at each use, so that whatever renews the file renews our login.
     TokenFile(PathBuf),
     /// `user:password`.
     Basic(SecretString),
@@ -23,7 +24,7 @@ pub enum Credentials {
     Certificate,
 }
 
-/// What is presented to a broker.
+/// What a client presents to a broker in order to log in.
 pub struct AuthData {
     pub method: &'static str,
     pub data: SecretString,
@@ -49,13 +50,13 @@ impl Credentials {
             return if text.is_empty() { Ok(Credentials::None) } else { Err(Failure::usage(unused)) };
         };
         let name = class.trim().trim_start_matches("org.apache.pulsar.client.impl.auth.").trim_start_matches("oauth2.");
-        let parameters = Parameters::parse(name, text)?;
+        let parameters = AuthParams::parse(name, text)?;
         Ok(match name {
             "AuthenticationDisabled" => Credentials::None,
             "AuthenticationToken" => {
                 let token = if text.starts_with('{') || text.is_empty() { parameters.required("token")? } else { text };
                 match token.starts_with("file:") {
-                    true => Credentials::TokenFile(path_of(token)?),
+                    true => Credentials::TokenFile(path_of(token, TOKEN_FILE)?),
                     false => Credentials::Token(token.trim_start_matches("token:").into()),
                 }
             }
@@ -64,12 +65,13 @@ impl Credentials {
             ),
             "AuthenticationOAuth2" => Credentials::OAuth(Box::new(OAuth::new(&parameters, tls)?)),
             "AuthenticationTls" => {
-                let pem = |key| anyhow::Ok(Store::new(parameters.required(key)?, None));
+                let pem = |key| anyhow::Ok(Store::new(key, parameters.required(key)?, None));
                 (tls.identity, tls.identity_is_optional) = (vec![pem("tlsCertFile")?, pem("tlsKeyFile")?], false);
                 Credentials::Certificate
             }
             "AuthenticationKeyStoreTls" => {
                 let store = Store::new(
+                    "keyStorePath",
                     parameters.required("keyStorePath")?,
                     Some(parameters.required("keyStorePassword")?.into()),
                 );
@@ -77,10 +79,12 @@ impl Credentials {
                 Credentials::Certificate
             }
             _ => {
-                return Err(Failure::usage(format!(
-                    "the Pulsar auth plugin {class} is not supported; use AuthenticationToken, AuthenticationBasic, \
-                     AuthenticationOAuth2, AuthenticationTls or AuthenticationKeyStoreTls"
-                )));
+                // The name is not quoted, since the plugin and its parameters are easily swapped.
+                return Err(Failure::usage(
+                    "the plugin in --pulsar-auth-plugin-class-name (in client.conf, authPlugin) is not supported; \
+                     use AuthenticationToken, AuthenticationBasic, AuthenticationOAuth2, AuthenticationTls or \
+                     AuthenticationKeyStoreTls",
+                ));
             }
         })
     }
@@ -91,20 +95,20 @@ impl Credentials {
             Credentials::Certificate => ("tls", "".into()),
             Credentials::Basic(pair) => ("basic", pair.clone()),
             Credentials::Token(token) => ("token", token.clone()),
-            Credentials::TokenFile(path) => ("token", secret::read(path)?.expose_secret().trim().into()),
+            Credentials::TokenFile(path) => ("token", secret::read(path, TOKEN_FILE)?.expose_secret().trim().into()),
             Credentials::OAuth(oauth) => ("token", oauth.token().await?),
         };
         Ok(AuthData { method, data })
     }
 }
 
-/// Why a broker may have refused a proof. Brokers do not say.
-pub fn diagnose(proof: &AuthData) -> String {
+/// Guesses why a broker refused a login, since brokers do not say.
+pub fn diagnose(login: &AuthData) -> String {
     let expiry = || {
-        let claims = base64_simd::URL_SAFE_NO_PAD.decode_to_vec(proof.data.expose_secret().split('.').nth(1)?).ok()?;
+        let claims = base64_simd::URL_SAFE_NO_PAD.decode_to_vec(login.data.expose_secret().split('.').nth(1)?).ok()?;
         jiff::Timestamp::from_second(serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_i64()?).ok()
     };
-    match (proof.method, expiry()) {
+    match (login.method, expiry()) {
         ("none", _) => "it requires credentials, and none were given; set --pulsar-auth-plugin-class-name and \
                         --pulsar-auth-params (in client.conf, authPlugin and authParams)"
             .into(),
@@ -117,58 +121,18 @@ pub fn diagnose(proof: &AuthData) -> String {
     }
 }
 
-/// A JSON object, or `key:value` pairs with commas between them.
-pub struct Parameters<'a> {
-    plugin: &'a str,
-    values: HashMap<String, String>,
-}
-
-impl<'a> Parameters<'a> {
-    fn parse(plugin: &'a str, text: &str) -> anyhow::Result<Parameters<'a>> {
-        let values = if text.starts_with('{') {
-            // The parser's own message may quote a secret.
-            let malformed = |_| Failure::usage(format!("the parameters of {plugin} are not a JSON object of strings"));
-            serde_json::from_str(text).map_err(malformed)?
-        } else {
-            let pairs = text.split(',').filter_map(|pair| pair.split_once(':'));
-            pairs.map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned())).collect()
-        };
-        Ok(Parameters { plugin, values })
-    }
-
-    pub fn optional(&self, key: &str) -> Option<&str> {
-        self.values.get(key).map(String::as_str).filter(|value| !value.is_empty())
-    }
-
-    pub fn required(&self, key: &str) -> anyhow::Result<&str> {
-        let plugin = self.plugin;
-        self.optional(key).ok_or_else(|| {
-            Failure::usage(format!("{plugin} needs {key} in --pulsar-auth-params (in client.conf, authParams)"))
-        })
-    }
-}
-
-/// A path, or a `file:` URL.
-pub fn path_of(text: &str) -> anyhow::Result<PathBuf> {
-    if !text.starts_with("file:") {
-        return Ok(text.into());
-    }
-    let path = url::Url::parse(text).ok().and_then(|url| url.to_file_path().ok());
-    path.with_context(|| format!("{text} is not a file URL; expected file:///absolute/path"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    async fn proof(plugin: &str, parameters: &str) -> anyhow::Result<String> {
+    async fn header(plugin: &str, parameters: &str) -> anyhow::Result<String> {
         let options = PulsarOptions {
             auth_plugin: Some(plugin.into()),
             auth_params: Some(parameters.into()),
             ..Default::default()
         };
-        let proof = Credentials::from_options(&options, &mut options.tls_settings())?.auth_data().await?;
-        Ok(proof.http_header().unwrap_or_default())
+        let login = Credentials::from_options(&options, &mut options.tls_settings())?.auth_data().await?;
+        Ok(login.http_header().unwrap_or_default())
     }
 
     #[tokio::test]
@@ -177,19 +141,19 @@ mod tests {
         std::fs::write(&file, " a.b.c\r\n").unwrap();
         for token in ["a.b.c", "token:a.b.c", r#"{"token": "a.b.c"}"#, &format!("file://{}", file.path().display())] {
             assert_eq!(
-                proof("org.apache.pulsar.client.impl.auth.AuthenticationToken", token).await.unwrap(),
+                header("org.apache.pulsar.client.impl.auth.AuthenticationToken", token).await.unwrap(),
                 "Bearer a.b.c"
             );
         }
         for pair in [r#"{"userId":"u","password":"p:q"}"#, "userId:u,password:p:q"] {
-            assert_eq!(proof("AuthenticationBasic", pair).await.unwrap(), "Basic dTpwOnE=");
+            assert_eq!(header("AuthenticationBasic", pair).await.unwrap(), "Basic dTpwOnE=");
         }
     }
 
     #[tokio::test]
     async fn errors_name_the_cause_and_never_the_secret() {
-        assert!(proof("com.example.Kerberos", "").await.unwrap_err().to_string().contains("use AuthenticationToken"));
-        let error = proof("AuthenticationBasic", r#"{"password": 12345}"#).await.unwrap_err();
+        assert!(header("com.example.Kerberos", "").await.unwrap_err().to_string().contains("use AuthenticationToken"));
+        let error = header("AuthenticationBasic", r#"{"password": 12345}"#).await.unwrap_err();
         assert!(!format!("{error:#}").contains("12345"));
     }
 }

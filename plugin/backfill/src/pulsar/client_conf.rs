@@ -1,26 +1,34 @@
 //! Pulsar's client.conf, as the source of whatever the flags leave unset.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use engine::Failure;
+use engine::secret::SecretString;
 
 use super::options::PulsarOptions;
 use crate::tls::{Aliases, Checks, Store, TlsSettings};
 
 pub type ClientConf = BTreeMap<String, String>;
 
+// A setting can come from a flag or from client.conf, so errors name both.
+const TRUST_CERTIFICATES: &str = "--pulsar-ssl-tls-trust-certs-path (in client.conf, tlsTrustCertsFilePath)";
+const CERTIFICATE: &str = "--pulsar-ssl-certificate-path (in client.conf, tlsCertificateFilePath)";
+const KEY: &str = "--pulsar-ssl-key-path (in client.conf, tlsKeyFilePath)";
+const TRUSTSTORE: &str = "--pulsar-ssl-truststore-path (in client.conf, tlsTrustStorePath)";
+const KEYSTORE: &str = "--pulsar-ssl-keystore-path (in client.conf, tlsKeyStorePath)";
+
+/// The settings that name a Java class for TLS, each with its default.
 const JAVA_TLS_PLUGINS: [(&str, &str); 2] =
     [("sslFactoryPlugin", "org.apache.pulsar.common.util.DefaultPulsarSslFactory"), ("tlsFactoryClassName", "")];
 
 pub fn read(path: &Path) -> anyhow::Result<ClientConf> {
     let mut entries = ClientConf::new();
-    let read = std::fs::File::open(path).map_err(anyhow::Error::from).and_then(|file| {
-        let mut lines = java_properties::PropertiesIter::new_with_encoding(file, encoding_rs::UTF_8);
-        Ok(lines.read_into(|key, value| drop(entries.insert(key, value)))?)
-    });
-    read.with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = engine::secret::read_bytes(path, "--pulsar-client-conf")?;
+    java_properties::PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8)
+        .read_into(|key, value| drop(entries.insert(key, value)))
+        .with_context(|| format!("cannot read {}", path.display()))?;
     Ok(entries)
 }
 
@@ -42,8 +50,9 @@ impl PulsarOptions {
             None => Ok(None),
             Some("true") => Ok(Some(true)),
             Some("false") => Ok(Some(false)),
-            Some(other) => Err(Failure::usage(format!(
-                "client.conf's {key} must be true or false, with no quotes and no comment after it, not {other}"
+            // A stray backslash joins the next line to a value, so no value is quoted.
+            Some(_) => Err(Failure::usage(format!(
+                "client.conf's {key} must be true or false, with no quotes and no comment after it"
             ))),
         };
 
@@ -72,31 +81,34 @@ impl PulsarOptions {
         self.allow_insecure = self.allow_insecure.or(switch("tlsAllowInsecureConnection")?);
         self.verify_host_name = self.verify_host_name.or(switch("tlsEnableHostnameVerification")?);
         for (key, default) in JAVA_TLS_PLUGINS {
-            if let Some(class) = get(key).filter(|class| *class != default) {
+            if get(key).is_some_and(|class| class != default) {
                 return Err(Failure::usage(format!(
-                    "client.conf's {key}={class} is Java code that we cannot run; use PEM files or stores"
+                    "client.conf's {key} names Java code that we cannot run; use PEM files or stores"
                 )));
             }
         }
         Ok(self)
     }
 
-    /// Whether the trust that is given is a store.
+    /// Whether the trusted authorities are given as a Java store rather than as PEM, if they are given.
     fn trust_kind(&self) -> Option<bool> {
         self.trust_certificates.as_ref().map(|_| false).or(self.truststore.as_ref().map(|_| true))
     }
 
     pub fn tls_settings(&self) -> TlsSettings {
         let list = |names: &Option<String>| names.iter().flat_map(|names| names.split(',')).map(String::from).collect();
-        let pem = |path| Store::new(path, None);
+        let store = |setting, path: &Option<PathBuf>, password: Option<&SecretString>| {
+            path.as_ref().map(|path| Store::new(setting, path, password.cloned()))
+        };
         let (trust, identity) = if self.use_key_store.or(self.trust_kind()).unwrap_or(self.keystore.is_some()) {
             // The Java tool takes its trust from the key store's path, with the trust store's password.
-            let password = self.truststore_password.clone().or(self.keystore_password.clone());
-            let trust = self.truststore.as_ref().or(self.keystore.as_ref()).map(|path| Store::new(path, password));
-            let keystore = self.keystore.as_ref().filter(|_| self.keystore_password.is_some());
-            (trust, keystore.iter().map(|path| Store::new(path, self.keystore_password.clone())).collect())
+            let password = self.truststore_password.as_ref().or(self.keystore_password.as_ref());
+            let trust = store(TRUSTSTORE, &self.truststore, password).or(store(KEYSTORE, &self.keystore, password));
+            let keystore = self.keystore_password.as_ref().and_then(|own| store(KEYSTORE, &self.keystore, Some(own)));
+            (trust, Vec::from_iter(keystore))
         } else {
-            (self.trust_certificates.as_ref().map(pem), self.certificate.iter().chain(&self.key).map(pem).collect())
+            let identity = store(CERTIFICATE, &self.certificate, None).into_iter().chain(store(KEY, &self.key, None));
+            (store(TRUST_CERTIFICATES, &self.trust_certificates, None), identity.collect())
         };
         TlsSettings {
             identity_is_optional: self.truststore.is_none() && self.keystore.is_some(),

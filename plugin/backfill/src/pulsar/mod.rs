@@ -2,6 +2,7 @@
 
 pub mod admin;
 mod auth;
+mod auth_params;
 mod client;
 mod client_conf;
 pub mod connection;

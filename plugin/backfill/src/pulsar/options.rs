@@ -1,4 +1,4 @@
-//! The flags that say how to reach Pulsar, and how to send to it.
+//! The flags that say how to reach Pulsar.
 
 use std::path::PathBuf;
 
@@ -60,7 +60,7 @@ pub struct PulsarOptions {
     #[arg(env = "CASSANDRA_CDC_PULSAR_SSL_TRUSTSTORE_PASSWORD", hide_env_values = true)]
     pub truststore_password: Option<SecretString>,
 
-    /// Accepted for the Java tool's sake. A store's type is read from the file
+    /// Ignored; kept for compatibility. A store's type is read from the file
     #[arg(long = "pulsar-ssl-truststore-type", value_name = "TYPE")]
     pub truststore_type: Option<String>,
 
@@ -91,7 +91,7 @@ pub struct PulsarOptions {
     #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub verify_host_name: Option<bool>,
 
-    /// Accepted for the Java tool's sake. It names a Java library
+    /// Ignored; kept for compatibility. It names a Java library
     #[arg(long = "pulsar-ssl-provider", value_name = "NAME")]
     pub provider: Option<String>,
 

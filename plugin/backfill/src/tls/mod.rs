@@ -1,31 +1,19 @@
 //! TLS settings, the same for Cassandra and for Pulsar, turned into a rustls configuration.
 
+mod failure;
 pub mod stores;
 mod verifier;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use engine::secret::SecretString;
+pub use failure::{TlsFailure, advice};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, SupportedCipherSuite, SupportedProtocolVersion};
 use stores::Identity;
+pub use stores::Store;
 pub use verifier::{Aliases, Checks};
-
-/// A PEM, JKS or PKCS12 file. Its first bytes say which.
-#[derive(Clone, Debug)]
-pub struct Store {
-    pub path: PathBuf,
-    pub password: Option<SecretString>,
-}
-
-impl Store {
-    pub fn new(path: impl Into<PathBuf>, password: Option<SecretString>) -> Store {
-        Store { path: path.into(), password }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct TlsSettings {
@@ -35,7 +23,7 @@ pub struct TlsSettings {
     pub identity: Vec<Store>,
     /// The key store doubles as the trust store, and may hold no key.
     pub identity_is_optional: bool,
-    /// Java's names. Empty means all that we have.
+    /// The protocols to offer, in Java's names. An empty list offers all that are supported, as does one of suites.
     pub protocols: Vec<String>,
     pub cipher_suites: Vec<String>,
     pub checks: Checks,

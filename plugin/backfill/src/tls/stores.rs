@@ -1,16 +1,31 @@
 //! Reads certificates and keys from PEM, JKS and PKCS12 files.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, anyhow, ensure};
-use engine::secret::ExposeSecret;
+use engine::secret::{self, ExposeSecret, SecretString};
 use p12_keystore::Pkcs12Archive;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 
-use super::Store;
-
 const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 /// A DER sequence with a length of two or three bytes.
 const PKCS12_STARTS: [[u8; 2]; 3] = [[0x30, 0x80], [0x30, 0x82], [0x30, 0x83]];
+
+/// A PEM, JKS or PKCS12 file. Its first bytes say which.
+#[derive(Clone, Debug)]
+pub struct Store {
+    /// The flag or setting that gave the path.
+    setting: &'static str,
+    path: PathBuf,
+    password: Option<SecretString>,
+}
+
+impl Store {
+    pub fn new(setting: &'static str, path: impl Into<PathBuf>, password: Option<SecretString>) -> Store {
+        Store { setting, path: path.into(), password }
+    }
+}
 
 pub struct Identity {
     pub chain: Vec<CertificateDer<'static>>,
@@ -55,8 +70,9 @@ pub fn read_identity(stores: &[Store], is_optional: bool) -> anyhow::Result<Opti
 }
 
 fn read(store: &Store, wanted: Wanted) -> anyhow::Result<Contents> {
+    let bytes = secret::read_bytes(&store.path, store.setting)?;
+    // The file exists, so its path is not a misplaced secret.
     let path = store.path.display();
-    let bytes = std::fs::read(&store.path).with_context(|| format!("cannot read {path}"))?;
     let password = store.password.as_ref().map_or("", ExposeSecret::expose_secret);
     let locked = || format!("cannot open {path}: its password is wrong or missing, or it is damaged");
     if bytes.starts_with(&JKS_MAGIC) {
@@ -70,8 +86,10 @@ fn read(store: &Store, wanted: Wanted) -> anyhow::Result<Contents> {
 
 pub fn from_pem(bytes: &[u8]) -> anyhow::Result<Contents> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    // The parser's own message quotes the bad line, which may be a whole key.
+    let malformed = |_| anyhow!("a section is malformed; each BEGIN and END marker needs a line of its own");
     Ok(Contents {
-        certificates: CertificateDer::pem_slice_iter(bytes).collect::<Result<_, _>>()?,
+        certificates: CertificateDer::pem_slice_iter(bytes).collect::<Result<_, _>>().map_err(malformed)?,
         key: PrivateKeyDer::from_pem_slice(bytes).ok(),
     })
 }

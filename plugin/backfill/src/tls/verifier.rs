@@ -9,6 +9,8 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
+use super::failure::TlsFailure;
+
 #[derive(Clone, Debug)]
 pub struct Checks {
     pub chain: bool,
@@ -67,10 +69,7 @@ impl Verifier {
     fn chain_error(&self, error: Error) -> Error {
         match error {
             Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) => {
-                let setting = self.checks.trust_setting;
-                Error::General(format!(
-                    "the server's certificate is not from a trusted authority; give its CA in {setting}"
-                ))
+                TlsFailure::UntrustedIssuer { setting: self.checks.trust_setting }.into()
             }
             other => other,
         }
@@ -105,12 +104,8 @@ impl ServerCertVerifier for Verifier {
         let names_alias =
             || self.checks.aliases.of(server).into_iter().flat_map(ServerName::try_from).any(|alias| names(&alias));
         if self.checks.host_name && !names(server) && !names_alias() {
-            return Err(Error::General(format!(
-                "the server's certificate does not have the host name {} among its subject alternative names; \
-                 connect by a name that it has, or set {}",
-                server.to_str(),
-                self.checks.host_name_setting
-            )));
+            let host = server.to_str().into_owned();
+            return Err(TlsFailure::WrongHostName { host, setting: self.checks.host_name_setting }.into());
         }
         Ok(ServerCertVerified::assertion())
     }

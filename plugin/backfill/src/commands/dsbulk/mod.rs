@@ -7,6 +7,7 @@ use anyhow::Context;
 use engine::secret::ExposeSecret;
 use engine::{Failure, did_you_mean};
 use settings::{Effect, SETTINGS};
+use syntax::Setting;
 
 use crate::commands::options::Options;
 
@@ -14,12 +15,12 @@ use crate::commands::options::Options;
 pub fn apply(options: &mut Options) -> anyhow::Result<()> {
     let given = std::mem::take(&mut options.export.dsbulk_options);
     let mut apply = || {
-        for (name, value) in syntax::parse(given.iter().map(ExposeSecret::expose_secret))? {
+        for Setting { name, label, value } in syntax::parse(given.iter().map(ExposeSecret::expose_secret))? {
             let is_named =
                 |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
             let Some((_, effect)) = SETTINGS.iter().find(|(names, _)| names.split(' ').any(is_named)) else {
                 let known = SETTINGS.iter().flat_map(|(names, _)| names.split(' '));
-                anyhow::bail!("{name} is not a setting that we know{}", did_you_mean(&name, known));
+                anyhow::bail!("{label} is not a setting that we know{}", did_you_mean(&name, known));
             };
             match effect {
                 Effect::Set(set) => set(options, &value).with_context(|| name.clone())?,
@@ -108,7 +109,15 @@ mod tests {
         assert!(refusal("--connector.csv.delimeter=;").ends_with("did you mean connector.csv.delimiter?"));
         assert!(refusal("--connector.csv.normalizeLineEndingsInQuotes=true").contains("would alter keys"));
         assert!(refusal("--connector.csv.quote=,").contains("must not share"));
-        for slip in ["hunter2", "-p hunter2", "--driver.auth.password hunter2", "-p=ab|-hunter2", "-p=ab|--hunter2"] {
+        for slip in [
+            "hunter2",
+            "-p hunter2",
+            "--driver.auth.password hunter2",
+            "-p=ab|-hunter2",
+            "-p=ab|--hunter2",
+            "-p=ab|--hunter2.x",
+            "-p=ab|--hunter2.x=y",
+        ] {
             assert!(!refusal(slip).contains("hunter2"), "{slip}");
         }
         assert_eq!(applied(&[r#"-p="a|-b"|-u=c"#]).unwrap().source.password.unwrap().expose_secret(), "a|-b");

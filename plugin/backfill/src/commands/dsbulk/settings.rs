@@ -11,9 +11,9 @@ use crate::export::Compression;
 
 pub enum Effect {
     Set(fn(&mut Options, &Value) -> anyhow::Result<()>),
-    /// Only these values are taken, and they change nothing. With the reason.
+    /// Only these values are accepted, and they change nothing. The text says why others are refused.
     Only(&'static [&'static str], &'static str),
-    /// It cannot matter here, and why.
+    /// The setting has no effect here. The text says why.
     Note(&'static str),
 }
 
@@ -83,7 +83,7 @@ pub const SETTINGS: &[(&str, Effect)] = &[
 
     ("log.directory", set!(log_dir = |value| Some(value.text().into()))),
     ("log.verbosity", Note("--verbose says more")),
-    ("log.maxErrors", Note("what cannot be read never stops the rest, and is always reported")),
+    ("log.maxErrors", Note("read errors are retried, and listed at the end")),
     ("log.checkpoint.*", Note("a stopped run is always resumed from its journal")),
     ("monitoring.console monitoring.reportRate monitoring.jmx monitoring.csv", Note("progress is shown on standard error, and --report sums it up")),
     ("monitoring.prometheus.pull.*", Note("--metrics-address serves Prometheus metrics")),
@@ -95,7 +95,7 @@ pub const SETTINGS: &[(&str, Effect)] = &[
         set!(source.datacenter = |value| Some(value.text()))),
     ("driver.basic.load-balancing-policy.evaluator.allow", set!(source.driver.allowed_nodes = |value| value.list())),
     ("driver.basic.load-balancing-policy.evaluator.deny", set!(source.driver.denied_nodes = |value| value.list())),
-    ("driver.basic.load-balancing-policy.slow-replica-avoidance", Note("a replica that times out is always passed over")),
+    ("driver.basic.load-balancing-policy.slow-replica-avoidance", Note("a replica that times out is always skipped")),
     ("driver.basic.request.page-size driver.query.fetchSize", set!(source.driver.page_size = |value| value.count()?)),
     ("driver.basic.request.timeout driver.socket.readTimeout", set!(source.driver.request_timeout = |value| value.duration()?)),
     ("driver.basic.request.consistency driver.query.consistency", set!(source.consistency = |value| value.parsed(parse_consistency)?)),

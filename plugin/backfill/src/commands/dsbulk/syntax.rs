@@ -33,10 +33,18 @@ const SHORTCUTS: [(&str, &str); 24] = [
     ("verbosity", "log.verbosity"),
 ];
 
-/// The settings in order, each under the name that it has without `dsbulk.`, and with `driver.` for the driver's.
-pub fn parse<'a>(options: impl Iterator<Item = &'a str>) -> anyhow::Result<Vec<(String, Value)>> {
+pub struct Setting {
+    /// The name has no `dsbulk.` in front, and begins with `driver.` if the setting is the driver's.
+    pub name: String,
+    /// What an error may call the setting while its name is not known to be a real one.
+    pub label: String,
+    pub value: Value,
+}
+
+/// Returns the settings in the order in which they were given.
+pub fn parse<'a>(options: impl Iterator<Item = &'a str>) -> anyhow::Result<Vec<Setting>> {
     let mut words = options.flat_map(split);
-    let mut settings = Vec::new();
+    let mut settings: Vec<Setting> = Vec::new();
     while let Some(word) = words.next() {
         let (spelling, value) =
             word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value.to_owned())));
@@ -53,13 +61,16 @@ pub fn parse<'a>(options: impl Iterator<Item = &'a str>) -> anyhow::Result<Vec<(
                 settings.len() + 1
             ),
         };
-        let value = value.or_else(|| words.next()).with_context(|| format!("{name} needs a value"))?;
-        settings.push((name, Value(unquote(&value))));
+        // A password with a `|` in it may have been cut in two, so that this name is really its second half.
+        let follows_password = settings.last().is_some_and(|last| last.name.ends_with("password"));
+        let label = if follows_password { format!("setting {}", settings.len() + 1) } else { name.clone() };
+        let value = value.or_else(|| words.next()).with_context(|| format!("{label} needs a value"))?;
+        settings.push(Setting { name, label, value: Value(unquote(&value)) });
     }
     Ok(settings)
 }
 
-/// A `|` parts two settings, except inside a value: there it needs a dash after it to count, and no quotes around it.
+/// A `|` separates two settings, except inside a value: there it needs a dash after it to count, and no quotes around it.
 fn split(option: &str) -> Vec<String> {
     let is_in_quotes =
         |word: &str| word.split_once("=\"").is_some_and(|(_, rest)| !rest.is_empty() && !rest.ends_with('"'));
