@@ -29,7 +29,7 @@ pub struct Cursor {
     pub paging_state: Option<Base64>,
     /// How many rows the query has given since it began.
     pub rows: u64,
-    /// Where there are no tokens to go by: the partition key that the query began with.
+    /// The partition key that the query began with. It is set only where there are no tokens to go by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from_partition: Option<Base64>,
 }
@@ -52,7 +52,7 @@ impl TokenRange {
         self.end.abs_diff(self.start)
     }
 
-    /// A shard's even part of the tokens, unless that is empty.
+    /// Returns a shard's equal share of the tokens, unless that is empty.
     pub fn part(&self, shard: Shard) -> Option<TokenRange> {
         let slice = shard.slice(self.width());
         let [start, end] = [slice.start, slice.end].map(|offset| self.start.wrapping_add_unsigned(offset));

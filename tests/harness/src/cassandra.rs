@@ -98,9 +98,14 @@ impl Builder {
 
     /// Offers TLS on the CQL port, with a certificate from `authority`. Plain connections stay possible, for set-up.
     pub fn tls(self, authority: &Authority, require_client_certificate: bool) -> Self {
+        self.tls_with(authority, &format!("require_client_auth: {require_client_certificate}"))
+    }
+
+    /// Like [`Builder::tls`], with `options` as more entries of `client_encryption_options`.
+    pub fn tls_with(self, authority: &Authority, options: &str) -> Self {
         self.yaml(&format!(
             "client_encryption_options: {{enabled: true, optional: true, \
-             require_client_auth: {require_client_certificate}, keystore: {:?}, keystore_password: {STORE_PASSWORD}, \
+             {options}, keystore: {:?}, keystore_password: {STORE_PASSWORD}, \
              truststore: {:?}, truststore_password: {STORE_PASSWORD}}}",
             authority.issue("cassandra").jks,
             authority.jks
@@ -115,7 +120,7 @@ impl Builder {
             let address = SocketAddr::from(([127, 0, 0, index + 1], port));
             let name = format!("cassandra-{}-{}-{}", self.version, address.ip(), address.port());
             let server = Server::start(name, self.daemon(&cluster, address, jmx_port));
-            cluster.nodes.push(Node { address, jmx_port, server: Some(Mutex::new(server)) });
+            cluster.nodes.push(Node { address: address.into(), jmx_port, server: Some(Mutex::new(server)) });
             // The others need their seed.
             if index == 0 {
                 cluster.wait_for_node(0);
@@ -201,7 +206,7 @@ fn logback(level: &str) -> String {
 }
 
 struct Node {
-    address: SocketAddr,
+    address: Mutex<SocketAddr>,
     jmx_port: u16,
     /// `None` when someone else runs it.
     server: Option<Mutex<Server>>,
@@ -250,7 +255,11 @@ impl Cassandra {
         let mut parts = setting.split(',');
         let address = parts.next()?.parse().ok()?;
         let mut cluster = Self::builder().cluster(address, parts.next().unwrap_or("7000").parse().ok()?);
-        cluster.nodes.push(Node { address, jmx_port: parts.next().unwrap_or("7199").parse().ok()?, server: None });
+        cluster.nodes.push(Node {
+            address: Mutex::new(address),
+            jmx_port: parts.next().unwrap_or("7199").parse().ok()?,
+            server: None,
+        });
         Some(cluster)
     }
 
@@ -269,12 +278,12 @@ impl Cassandra {
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
-        self.nodes.iter().map(|node| node.address).collect()
+        self.nodes.iter().map(|node| *node.address.lock().expect("an address is only copied")).collect()
     }
 
     /// A node's storage folder, which holds `data/<keyspace>/<table>-<id>/`.
     pub fn storage_folder(&self, node: usize) -> std::path::PathBuf {
-        self.folder.join(self.nodes[node].address.ip().to_string())
+        self.folder.join(format!("127.0.0.{}", node + 1))
     }
 
     /// `None` while the node is killed.
@@ -291,6 +300,16 @@ impl Cassandra {
     pub fn restart(&self, node: usize) {
         self.server(node).restart();
         self.wait_for_node(node);
+    }
+
+    /// Like [`Cassandra::restart`], but on another IP address, as happens to a pod. The first node is the seed, and stays.
+    pub fn restart_at(&self, node: usize, ip: Ipv4Addr) {
+        assert!(node > 0, "the seed cannot move");
+        let (old, path) = (self.addresses()[node].ip(), self.storage_folder(node).join("cassandra.yaml"));
+        let yaml = std::fs::read_to_string(&path).expect("the node has a cassandra.yaml");
+        write_file(&path, yaml.replace(&format!("_address: {old}\n"), &format!("_address: {ip}\n")));
+        self.nodes[node].address.lock().expect("an address is only copied").set_ip(ip.into());
+        self.restart(node);
     }
 
     /// Waits until `node` sees every node as up.
@@ -326,7 +345,7 @@ impl Cassandra {
     }
 
     fn wait_for_node(&self, node: usize) {
-        self.server(node).wait_until_ready(|| TcpStream::connect(self.nodes[node].address).is_ok());
+        self.server(node).wait_until_ready(|| TcpStream::connect(self.addresses()[node]).is_ok());
     }
 
     fn server(&self, node: usize) -> MutexGuard<'_, Server> {

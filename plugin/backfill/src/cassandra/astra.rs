@@ -8,6 +8,7 @@ use std::io::{self, Read};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use rustls::pki_types::ServerName;
@@ -23,6 +24,8 @@ use crate::tls::Aliases;
 use crate::tls::stores::{Identity, from_pem};
 
 const MAX_MEMBER_BYTES: u64 = 1 << 20;
+/// A failed `accept` usually means that the process has no file descriptor left, which takes a moment to pass.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Deserialize)]
 struct BundleConfig {
@@ -94,8 +97,14 @@ impl Astra {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (address, astra) = (listener.local_addr()?, self.clone());
         tokio::spawn(async move {
-            while let Ok((driver, _)) = listener.accept().await {
-                tokio::spawn(astra.clone().forward(driver, node));
+            loop {
+                match listener.accept().await {
+                    Ok((driver, _)) => drop(tokio::spawn(astra.clone().forward(driver, node))),
+                    Err(error) => {
+                        tracing::debug!("cannot accept a connection for Astra node {node}: {error}");
+                        tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+                    }
+                }
             }
         });
         Ok(*forwarders.entry(node).or_insert(address))

@@ -1,205 +1,105 @@
-//! Connects to a cluster, and says in plain words why it cannot.
+//! A connected cluster, and the keyspaces and tables in it.
 
-use std::net::{IpAddr, SocketAddr};
-use std::num::NonZeroUsize;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, bail};
 use cql::Partitioner;
-use engine::{Failure, did_you_mean};
-use scylla::client::PoolSize;
-use scylla::client::execution_profile::ExecutionProfile;
-use scylla::client::session::Session;
-use scylla::client::session_builder::SessionBuilder;
-use scylla::policies::load_balancing::{NodeIdentifier, SingleTargetLoadBalancingPolicy};
-use scylla::policies::retry::FallthroughRetryPolicy;
-use scylla::statement::Consistency;
+use scylla::deserialize::row::DeserializeRow;
+use scylla::serialize::row::SerializeRow;
+use scylla::statement::Statement;
 use scylla::statement::prepared::PreparedStatement;
-use uuid::Uuid;
+use tokio::sync::watch;
 
-use super::astra::Astra;
+use super::error::{QueryError, retry_briefly};
 use super::login::Login;
-use super::nodes::{Node, NodeFilter, Ring, read_nodes};
 use super::options::CassandraOptions;
-use crate::tls::Aliases;
+use super::schema::{TableSchema, find_name};
+use super::statement::select;
+use super::topology::Topology;
+use crate::table::Table;
+
+const SYSTEM_TABLES_UNREADABLE: &str = "cannot read Cassandra's system tables";
 
 pub struct Cluster {
     pub name: String,
     pub datacenter: String,
     pub options: CassandraOptions,
-    pub(super) partitioner: Option<Partitioner>,
-    pub(super) session: Session,
-    pub(super) ring: Ring,
+    partitioner: Option<Partitioner>,
+    topology: watch::Receiver<Arc<Topology>>,
 }
 
 impl Cluster {
     pub async fn connect(options: &CassandraOptions, login: Option<Login>) -> anyhow::Result<Cluster> {
-        let astra = match &options.bundle {
-            Some(bundle) => Some(Astra::open(bundle, options).await?),
-            None => None,
+        let topology = Topology::watch(options, login).await?;
+        let datacenter = topology.borrow().datacenter.clone();
+        let cluster =
+            Cluster { name: String::new(), datacenter, options: options.clone(), partitioner: None, topology };
+        let local = cluster.select("SELECT cluster_name, partitioner FROM system.local", ()).await?.pop();
+        let (name, partitioner): (String, String) = local.context("Cassandra's system.local table is empty")?;
+        Ok(Cluster { name, partitioner: Partitioner::from_class_name(&partitioner), ..cluster })
+    }
+
+    /// The stored name of the keyspace that the user means.
+    pub async fn find_keyspace(&self, typed: &str) -> anyhow::Result<String> {
+        let names: Vec<(String,)> = self.select("SELECT keyspace_name FROM system_schema.keyspaces", ()).await?;
+        let names: Vec<String> = names.into_iter().map(|(name,)| name).collect();
+        find_name(typed, &names, "the cluster", "keyspace")
+    }
+
+    /// The names of a keyspace's tables, each with whether it has CDC on.
+    pub async fn tables(&self, keyspace: &str) -> anyhow::Result<Vec<(String, bool)>> {
+        let query = "SELECT table_name, cdc FROM system_schema.tables WHERE keyspace_name = ?";
+        let tables: Vec<(String, Option<bool>)> = self.select(query, (keyspace,)).await?;
+        Ok(tables.into_iter().map(|(name, cdc)| (name, cdc == Some(true))).collect())
+    }
+
+    pub async fn find_table(&self, keyspace: &str, typed: &str) -> anyhow::Result<Table> {
+        let tables = self.tables(keyspace).await?;
+        let names: Vec<String> = tables.iter().map(|(name, _)| name.clone()).collect();
+        let name = match find_name(typed, &names, &format!("keyspace {keyspace}"), "table") {
+            Ok(name) => name,
+            Err(not_found) => return self.refuse_view(keyspace, typed).await.and(Err(not_found)),
         };
-        let contacts = match &astra {
-            Some(astra) => astra.contact_points().await?,
-            None => resolve(&options.hosts, options.driver.default_port).await?,
-        };
-        let builder = session_builder(options, login)?;
-        let (mut session, mut nodes) = first_to_answer(&builder, &contacts, options).await?;
-        let local = session.query_unpaged("SELECT cluster_name, partitioner FROM system.local", ()).await?;
-        let (name, partitioner): (String, String) = local.into_rows_result()?.first_row()?;
-
-        let contact = nodes.first().context("Cassandra's system.local table is empty")?.clone();
-        let datacenter = options.datacenter.clone().unwrap_or(contact.datacenter);
-        keep_usable(&mut nodes, &datacenter, options).await?;
-        let ring = Ring::of(&nodes);
-        if nodes.iter().any(|node| node.id != contact.id) {
-            let reach = NodeFilter::Nodes { nodes, astra };
-            session = open(&builder, contact.address, reach)
-                .await
-                .map_err(|error| explain(&error, contact.address, options))?;
-        }
-        let partitioner = Partitioner::from_class_name(&partitioner);
-        Ok(Cluster { name, datacenter, options: options.clone(), partitioner, session, ring })
+        let topology = self.topology();
+        let schema = retry_briefly(|| TableSchema::read(&topology.session, None, keyspace, &name)).await;
+        let schema =
+            schema.context(SYSTEM_TABLES_UNREADABLE)?.with_context(|| format!("{keyspace}.{name} was dropped"))?;
+        schema.table(keyspace, &name, tables.contains(&(name.clone(), true)), self.partitioner)
     }
 
-    /// Where to send a query for the tokens that follow `after`. Each further attempt goes to the next node.
-    pub(super) fn node_for(&self, after: i128, attempt: usize) -> Option<Uuid> {
-        let state = self.session.get_cluster_state();
-        let is_connected = |id: &Uuid| state.get_node_by_host_id(*id).is_some_and(|node| node.is_connected());
-        let nodes: Vec<_> = self.ring.walk(after).filter(is_connected).take(attempt + 1).collect();
-        Some(nodes[attempt.checked_rem(nodes.len())?])
-    }
-}
-
-/// A copy of the statement that goes to this node, or to any.
-pub(super) fn pinned_to(statement: &PreparedStatement, node: Option<Uuid>) -> PreparedStatement {
-    let mut statement = statement.clone();
-    statement.set_load_balancing_policy(
-        node.map(|id| SingleTargetLoadBalancingPolicy::new(NodeIdentifier::HostId(id), None)),
-    );
-    statement
-}
-
-fn session_builder(options: &CassandraOptions, login: Option<Login>) -> anyhow::Result<SessionBuilder> {
-    let driver = &options.driver;
-    // Retries are ours: they back off, change node and shrink the page.
-    let profile = ExecutionProfile::builder()
-        .consistency(Consistency::LocalOne)
-        .retry_policy(Arc::new(FallthroughRetryPolicy))
-        .request_timeout(Some(driver.request_timeout));
-    // The driver's schema parser fails on types that it does not know, in any table.
-    let mut builder = SessionBuilder::new()
-        .fetch_schema_metadata(false)
-        .default_execution_profile_handle(profile.build().into_handle())
-        .connection_timeout(driver.connect_timeout)
-        .keepalive_interval(driver.heartbeat_interval)
-        .keepalive_timeout(driver.heartbeat_timeout)
-        .pool_size(PoolSize::PerHost(NonZeroUsize::try_from(driver.connections_per_node)?))
-        .compression(driver.compression);
-    if let Some(login) = login {
-        builder = builder.authenticator_provider(Arc::new(login));
-    }
-    if options.bundle.is_none() && options.uses_tls() {
-        let names = options.hosts.iter().map(|host| split_port(host, 0).0.to_owned()).collect();
-        builder = builder.tls_context(Some(Arc::new(options.tls_settings(Aliases::Resolving(names)).client_config()?)));
-    }
-    Ok(builder)
-}
-
-async fn open(builder: &SessionBuilder, contact: SocketAddr, reach: NodeFilter) -> anyhow::Result<Session> {
-    let reach = Arc::new(reach);
-    Ok(builder.clone().known_node_addr(contact).host_filter(reach.clone()).address_translator(reach).build().await?)
-}
-
-async fn first_to_answer(
-    builder: &SessionBuilder,
-    contacts: &[SocketAddr],
-    options: &CassandraOptions,
-) -> anyhow::Result<(Session, Vec<Node>)> {
-    let mut errors = Vec::new();
-    for &contact in contacts {
-        let meet = async {
-            let session = open(builder, contact, NodeFilter::ContactOnly { contact, chosen: OnceLock::new() }).await?;
-            let nodes = read_nodes(&session, contact).await?;
-            Ok((session, nodes))
-        };
-        match tokio::time::timeout(options.driver.connect_timeout * 2, meet)
-            .await
-            .unwrap_or_else(|_| Err(anyhow!("no answer")))
-        {
-            Ok(met) => return Ok(met),
-            Err(error) => errors.push(explain(&error, contact, options)),
-        }
-    }
-    // A name may resolve to an IPv6 address that nothing listens on; a node that answered has more to say.
-    let most_telling = errors.into_iter().min_by_key(|error| error.to_string().starts_with(UNREACHABLE));
-    Err(most_telling.unwrap_or_else(|| Failure::usage("say where Cassandra is, with --export-host or --export-bundle")))
-}
-
-const UNREACHABLE: &str = "cannot reach Cassandra";
-
-/// The driver wraps a cause in four layers of its own words, most of them without a source to follow.
-fn explain(error: &anyhow::Error, contact: SocketAddr, options: &CassandraOptions) -> anyhow::Error {
-    let (text, detail) = (error.to_string(), format!("{error:?} {:?}", error.root_cause()));
-    let cause = text.rsplit_once("error: ").map_or(text.as_str(), |(_, last)| last);
-    let has = |words: &[&str]| words.iter().any(|word| detail.contains(word));
-    let at = options.bundle.as_ref().map_or(format!("at {contact}"), |bundle| format!("through {}", bundle.display()));
-    if has(&["MissingAuthentication"]) {
-        anyhow!("Cassandra {at} requires a login; give --export-username and --export-password")
-    } else if has(&["AuthenticationError"]) {
-        anyhow!("Cassandra {at} refused the login; check --export-username and --export-password: {cause}")
-    } else if has(&["CertificateRequired", "BadCertificate", "CertificateUnknown", "CertificateExpired", "UnknownCA"]) {
-        anyhow!("Cassandra {at} wants a valid client certificate; check --export-ssl-keystore-path: {cause}")
-    } else if has(&["certificate"]) {
-        anyhow!("TLS with Cassandra {at} failed: {cause}")
-    } else if has(&["ConnectionRefused", "ConnectTimeout", "Unreachable", "AddrNotAvailable"]) {
-        anyhow!("{UNREACHABLE} {at}; check --export-host: {cause}")
-    } else if options.uses_tls() {
-        anyhow!(
-            "cannot talk to Cassandra {at}; check that it expects TLS, and whether it wants a client certificate: {cause}"
-        )
-    } else {
-        anyhow!("cannot talk to Cassandra {at}; check the port, and give --export-ssl if it expects TLS: {cause}")
-    }
-}
-
-async fn keep_usable(nodes: &mut Vec<Node>, datacenter: &str, options: &CassandraOptions) -> anyhow::Result<()> {
-    let advice = did_you_mean(datacenter, nodes.iter().map(|node| &node.datacenter));
-    nodes.retain(|node| node.datacenter == datacenter);
-    ensure!(!nodes.is_empty(), "the cluster has no datacenter {datacenter}{advice}");
-    let driver = &options.driver;
-    let allowed = resolve(&driver.allowed_nodes, driver.default_port).await?;
-    let denied = resolve(&driver.denied_nodes, driver.default_port).await?;
-    nodes.retain(|node| (allowed.is_empty() || allowed.contains(&node.address)) && !denied.contains(&node.address));
-    ensure!(!nodes.is_empty(), "the driver's allow and deny lists leave no node of datacenter {datacenter}");
-    Ok(())
-}
-
-/// A name that does not resolve is an error only if none does.
-async fn resolve(hosts: &[String], default_port: u16) -> anyhow::Result<Vec<SocketAddr>> {
-    let (mut addresses, mut failure) = (Vec::new(), None);
-    for host in hosts {
-        match tokio::net::lookup_host(split_port(host, default_port)).await {
-            Ok(found) => addresses.extend(found),
-            Err(error) => {
-                failure = Some(anyhow!("cannot find the Cassandra host {host:?}; check --export-host: {error}"))
+    async fn refuse_view(&self, keyspace: &str, typed: &str) -> anyhow::Result<()> {
+        let query = "SELECT view_name, base_table_name FROM system_schema.views WHERE keyspace_name = ?";
+        for (view, base) in self.select::<(String, String)>(query, (keyspace,)).await? {
+            if let Ok(view) = find_name(typed, &[view], keyspace, "view") {
+                bail!(
+                    "{keyspace}.{view} is a materialized view of {keyspace}.{base}, and CDC covers only tables; \
+                     use --table {base}"
+                );
             }
         }
+        Ok(())
     }
-    failure.filter(|_| addresses.is_empty()).map_or(Ok(addresses), Err)
-}
 
-fn split_port(host: &str, default_port: u16) -> (&str, u16) {
-    let host = host.trim();
-    let with_port = host.rsplit_once(':').and_then(|(name, port)| Some((name, port.parse().ok()?)));
-    let (name, port) = with_port.filter(|_| host.parse::<IpAddr>().is_err()).unwrap_or((host, default_port));
-    (name.trim_matches(['[', ']']), port)
-}
+    /// The nodes as they are now. Ask again for each attempt at a query.
+    pub(super) fn topology(&self) -> Arc<Topology> {
+        self.topology.borrow().clone()
+    }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_port_is_optional_for_every_kind_of_host() {
-        let split = ["db", " db:1", "::1", "[::1]", "[::1]:2"].map(|host| super::split_port(host, 9042));
-        assert_eq!(split, [("db", 9042), ("db", 1), ("::1", 9042), ("::1", 9042), ("::1", 2)]);
+    /// Prepares a query of the user's table. Its replies carry no column types, so a `SchemaGuard` must vouch for them.
+    pub(super) async fn prepare(&self, query: &str) -> anyhow::Result<PreparedStatement> {
+        let prepare = || async { Ok(self.topology().session.prepare(query).await.map_err(QueryError::from)?) };
+        let mut statement = retry_briefly(prepare).await?;
+        statement.set_consistency(self.options.consistency);
+        statement.set_use_cached_result_metadata(true);
+        Ok(statement)
+    }
+
+    /// Reads a system table before a run.
+    pub(super) async fn select<Row>(&self, query: &str, values: impl SerializeRow) -> anyhow::Result<Vec<Row>>
+    where
+        Row: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata>,
+    {
+        let select = || async { select(&self.topology().session, Statement::new(query), &values).await };
+        retry_briefly(select).await.context(SYSTEM_TABLES_UNREADABLE)
     }
 }

@@ -1,19 +1,19 @@
 //! Guesses a table's size from Cassandra's statistics and one page of keys.
 
-use super::RangeQuery;
-use super::fault::{Fault, cause};
+use super::error::{ErrorKind, kind_of};
+use super::query::RangeQuery;
 use crate::table::Keys;
 use crate::token_range::TokenRange;
 
 const SAMPLE_ROWS: u32 = 200;
-/// No row takes less in a partition on disk.
+/// No row takes fewer bytes than this on disk.
 const MIN_ROW_BYTES: f64 = 12.0;
 
 #[derive(Default)]
 pub struct Estimate {
-    /// `None` when nothing could be learned.
+    /// This is `None` when nothing could be learned.
     pub rows: Option<u64>,
-    /// False when `rows` rests on the sample alone, which a few large partitions can put far off.
+    /// This is false when `rows` rests on the sample alone, which a few large partitions can put far off.
     pub from_statistics: bool,
     pub sample: Keys,
 }
@@ -22,9 +22,12 @@ impl Estimate {
     /// Estimates the rows in `range`. Only an error that would end the scan as well is returned.
     pub async fn of(query: &RangeQuery, range: &TokenRange) -> anyhow::Result<Estimate> {
         let table = &query.table;
-        let page = match query.fetch(range, SAMPLE_ROWS, 0).await {
+        let node = query.cluster.topology().coordinator(range.start, 0);
+        let page = match query.fetch(range, SAMPLE_ROWS, node).await {
             Ok(page) => page,
-            Err(error) if Fault::of(&error) == Fault::Fatal => anyhow::bail!("cannot read {table}: {}", cause(&error)),
+            Err(error) if matches!(kind_of(&error), Some(ErrorKind::Unauthorized | ErrorKind::Invalid)) => {
+                return Err(query.guard.explain(error.context(format!("cannot read {table}")), node).await);
+            }
             Err(_) => return Ok(Estimate::default()),
         };
         let sample = page.keys;
@@ -35,7 +38,7 @@ impl Estimate {
         let mut partitions: Vec<_> = sample.iter().map(|key| key.prefix(table.partition_columns)).collect();
         partitions.dedup();
         let rows_per_partition = sample.len() as f64 / partitions.len() as f64;
-        let by_statistics = statistics(query).await.map(|(partitions_per_token, mean_bytes)| {
+        let by_statistics = statistics(query).await.map(|Statistics { partitions_per_token, mean_bytes }| {
             partitions_per_token * range.width() as f64 * rows_per_partition.min(mean_bytes / MIN_ROW_BYTES).max(1.0)
         });
         let by_sample = table
@@ -46,8 +49,13 @@ impl Estimate {
     }
 }
 
-/// Partitions a token, and their mean size, over the ranges that one node keeps statistics for.
-async fn statistics(query: &RangeQuery) -> Option<(f64, f64)> {
+struct Statistics {
+    partitions_per_token: f64,
+    mean_bytes: f64,
+}
+
+/// Averages the partitions of the ranges that one node keeps statistics for.
+async fn statistics(query: &RangeQuery) -> Option<Statistics> {
     let select = "SELECT range_start, range_end, partitions_count, mean_partition_size FROM system.size_estimates \
                   WHERE keyspace_name = ? AND table_name = ?";
     let table = &query.table;
@@ -61,5 +69,6 @@ async fn statistics(query: &RangeQuery) -> Option<(f64, f64)> {
         partitions += count as f64;
         bytes += count as f64 * mean_size as f64;
     }
-    (table.partitioner.is_some() && partitions > 0.0).then(|| (partitions / tokens, bytes / partitions))
+    (table.partitioner.is_some() && partitions > 0.0)
+        .then(|| Statistics { partitions_per_token: partitions / tokens, mean_bytes: bytes / partitions })
 }

@@ -9,7 +9,7 @@ use super::options::CassandraOptions;
 
 const DSE_AUTHENTICATOR: &str = "com.datastax.bdp.cassandra.auth.DseAuthenticator";
 
-/// The SASL PLAIN message.
+/// A user and a password, held as the SASL PLAIN message.
 #[derive(Clone)]
 pub struct Login(SecretString);
 

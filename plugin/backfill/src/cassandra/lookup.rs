@@ -1,33 +1,34 @@
 //! Finds out whether given keys name rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::bail;
-use cql::quote_identifier;
 use engine::{Backoff, Locked};
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
 use scylla::statement::prepared::PreparedStatement;
-use uuid::Uuid;
 
-use super::Cluster;
-use super::cluster::pinned_to;
-use super::fault::{Fault, cause};
-use super::query::{keys_of, select_keys};
+use super::cluster::Cluster;
+use super::error::{ErrorKind, QueryError, is_final, kind_of};
+use super::schema::Column;
+use super::schema_guard::SchemaGuard;
+use super::statement::{Coordinator, keys_of, pinned_to, select_key_by_prefix};
 use crate::table::{Key, KeyColumn, Keys, Table};
 
 /// Point reads are light beside pages, so each allowed query stands for this many.
 const LOOKUPS_PER_QUERY: usize = 128;
 
 /// A statement for each node, and one for any, so that none is copied for each key.
-type Statements = BTreeMap<Option<Uuid>, PreparedStatement>;
+type Statements = BTreeMap<Coordinator, PreparedStatement>;
+/// The nodes that the lookups of one page of keys went to.
+type AskedNodes = Mutex<BTreeSet<Coordinator>>;
 
 pub struct Lookup {
     cluster: Arc<Cluster>,
     table: Arc<Table>,
+    guard: SchemaGuard,
     row: Statements,
     partition: Statements,
     backoff: Backoff,
@@ -35,31 +36,31 @@ pub struct Lookup {
 
 impl Lookup {
     pub async fn prepare(cluster: Arc<Cluster>, table: Arc<Table>, max_stall: Duration) -> anyhow::Result<Lookup> {
+        let guard = SchemaGuard::new(cluster.clone(), table.clone(), Column::is_key).await?;
         let by_first = async |count: usize| {
-            let equalities: Vec<_> =
-                table.column_names().take(count).map(|name| quote_identifier(name) + " = ?").collect();
-            let query = format!("{} WHERE {} LIMIT 1", select_keys(&table), equalities.join(" AND "));
-            let statement = cluster.prepare(&query).await?;
-            let nodes = cluster.ring.walk(0).map(Some).chain([None]);
-            anyhow::Ok(nodes.map(|node| (node, pinned_to(&statement, node))).collect())
+            let statement = cluster.prepare(&select_key_by_prefix(&table, count)).await?;
+            let nodes: Vec<Coordinator> = cluster.topology().ring.walk(0).map(Some).chain([None]).collect();
+            anyhow::Ok(nodes.into_iter().map(|node| (node, pinned_to(&statement, node))).collect())
         };
         let (row, partition) = (by_first(table.columns.len()).await?, by_first(table.partition_columns).await?);
-        Ok(Lookup { cluster, table, row, partition, backoff: Backoff::new(max_stall) })
+        Ok(Lookup { cluster, table, guard, row, partition, backoff: Backoff::new(max_stall) })
     }
 
     /// Sorts keys into those that name a row, spelled as Cassandra stores them, and those that name none.
+    /// A key in a denylisted partition names none that the connector could read.
     /// With `keeps_missing` all count as found, and only those that can be read in two ways are looked up.
     pub async fn split_by_existence(&self, keys: &Keys, keeps_missing: bool) -> anyhow::Result<(Keys, Keys)> {
         let at_once = self.cluster.options.concurrency.get() as usize * LOOKUPS_PER_QUERY;
         let (next, sorted) = (AtomicUsize::new(0), Mutex::<(Keys, Keys)>::default());
-        // The driver's futures are large, so each place in flight reuses one in a loop.
+        let asked = AskedNodes::default();
+        // The driver's futures are large, so each worker reuses one in a loop.
         let work = |_| async {
             while let index = next.fetch_add(1, Relaxed)
                 && index < keys.len()
             {
                 let key = keys.get(index);
                 let is_plain = keeps_missing && key.cells().all(|cell| cell.is_some());
-                let stored = if is_plain { Keys::default() } else { self.find(key).await? };
+                let stored = if is_plain { Keys::default() } else { self.find(key, &asked).await? };
                 let (found, missing) = &mut *sorted.locked();
                 match stored.last() {
                     Some(stored) => found.push(stored),
@@ -69,48 +70,57 @@ impl Lookup {
             }
             anyhow::Ok(())
         };
-        let places: FuturesUnordered<_> = (0..at_once.min(keys.len())).map(work).collect();
-        self.backoff.watch("Cassandra to look up keys", places.try_collect::<()>()).await??;
+        let workers: FuturesUnordered<_> = (0..at_once.min(keys.len())).map(work).collect();
+        let looked_up = self.backoff.watch("Cassandra to look up keys", workers.try_collect::<()>()).await?;
+        let asked = std::mem::take(&mut *asked.locked());
+        if let Err(error) = looked_up {
+            let error = error.context(format!("cannot look up a key in {}", self.table));
+            return Err(if kind_of(&error).is_some() { self.guard.explain(error, None).await } else { error });
+        }
+        self.guard.check(asked, &self.backoff).await?;
         Ok(std::mem::take(&mut sorted.locked()))
     }
 
     /// Returns the stored key, or no keys.
-    async fn find(&self, key: Key<'_>) -> anyhow::Result<Keys> {
+    async fn find(&self, key: Key<'_>, asked: &AskedNodes) -> anyhow::Result<Keys> {
         let partition = key.prefix(self.table.partition_columns);
         let clustering = || key.cells().skip(self.table.partition_columns);
         if clustering().all(|cell| cell.is_some()) {
-            return self.select(&self.row, key).await;
+            return self.select(&self.row, key, asked).await;
         }
         // In a user's file, a partition's static values and a row with empty clustering texts look alike.
         if self.table.columns[self.table.partition_columns..].iter().all(KeyColumn::may_be_empty) {
-            let row = self.select(&self.row, key).await?;
+            let row = self.select(&self.row, key, asked).await?;
             if !row.is_empty() {
                 return Ok(row);
             }
         }
         let mut statics = Keys::default();
-        if !self.select(&self.partition, partition).await?.is_empty() {
+        if !self.select(&self.partition, partition, asked).await?.is_empty() {
             statics.push(key);
         }
         Ok(statics)
     }
 
-    async fn select(&self, statements: &Statements, values: Key<'_>) -> anyhow::Result<Keys> {
+    async fn select(&self, statements: &Statements, values: Key<'_>, asked: &AskedNodes) -> anyhow::Result<Keys> {
         let token = self.table.token(values, &mut Vec::new()).unwrap_or(0);
-        for attempt in 0.. {
-            let statement = &statements[&self.cluster.node_for(token - 1, attempt)];
-            let error = match self.cluster.session.execute_unpaged(statement, values).await {
-                Ok(result) => {
-                    self.backoff.progressed();
-                    return keys_of(result);
-                }
-                Err(error) => anyhow::Error::from(error),
-            };
-            if Fault::of(&error) == Fault::Fatal {
-                bail!("cannot look up a key in {}: {}", self.table, cause(&error));
+        let mut attempts = 0..;
+        let attempt = || {
+            let topology = self.cluster.topology();
+            // A node that joined later has no statement of its own.
+            let node = topology.coordinator(token - 1, attempts.next().unwrap_or(0));
+            let node = node.filter(|_| statements.contains_key(&node));
+            asked.locked().insert(node);
+            async move {
+                keys_of(topology.session.execute_unpaged(&statements[&node], values).await.map_err(QueryError::from)?)
             }
-            self.backoff.sleep(format!("Cassandra: {}", cause(&error))).await?;
+        };
+        match self.backoff.retry("Cassandra", is_final, attempt).await {
+            Err(error) if kind_of(&error) == Some(ErrorKind::Denylisted) => {
+                tracing::warn!("cannot look up a key in the partition with token {token}, which is denylisted");
+                Ok(Keys::default())
+            }
+            found => found,
         }
-        unreachable!("patience runs out first")
     }
 }

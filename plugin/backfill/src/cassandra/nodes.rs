@@ -8,7 +8,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use futures::TryStreamExt;
 use scylla::client::session::Session;
 use scylla::cluster::metadata::Peer;
 use scylla::errors::TranslationError;
@@ -17,8 +16,9 @@ use scylla::policies::host_filter::HostFilter;
 use uuid::Uuid;
 
 use super::astra::Astra;
+use super::statement::{lacks_table, select};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub id: Uuid,
     pub address: SocketAddr,
@@ -26,27 +26,13 @@ pub struct Node {
     pub tokens: Vec<i128>,
 }
 
-type NodeRow = (Option<Uuid>, Option<String>, Option<Vec<String>>, Option<IpAddr>, Option<i32>);
-
-/// The node at `contact`, then its peers. `session` must talk to that node alone.
+/// Returns the node at `contact`, then its peers. `session` must talk to that node alone.
 pub async fn read_nodes(session: &Session, contact: SocketAddr) -> anyhow::Result<Vec<Node>> {
-    let select = async |columns_and_table: &str| -> anyhow::Result<Vec<NodeRow>> {
-        let query = format!("SELECT host_id, data_center, tokens, {columns_and_table}");
-        Ok(session.query_iter(query, ()).await?.rows_stream()?.try_collect().await?)
-    };
-    let local = select("rpc_address, gossip_generation FROM system.local").await?;
-    let mut rows: Vec<NodeRow> = local.into_iter().map(|(id, dc, tokens, ..)| (id, dc, tokens, None, None)).collect();
-    match select("native_address, native_port FROM system.peers_v2").await {
-        Ok(peers) => rows.extend(peers),
-        // Before Cassandra 4.0 all nodes share a port.
-        Err(_) => {
-            let peers =
-                session.query_iter("SELECT host_id, data_center, tokens, rpc_address FROM system.peers", ()).await?;
-            let peers = peers.rows_stream()?.map_ok(|(id, dc, tokens, address)| (id, dc, tokens, address, None));
-            rows.extend(peers.try_collect::<Vec<NodeRow>>().await?);
-        }
-    }
-    let node = |(id, datacenter, tokens, ip, port): NodeRow| {
+    let node = |id: Option<Uuid>,
+                datacenter: Option<String>,
+                tokens: Option<Vec<String>>,
+                ip: Option<IpAddr>,
+                port: Option<i32>| {
         Some(Node {
             id: id?,
             address: SocketAddr::new(ip.unwrap_or(contact.ip()), port.map_or(contact.port(), |port| port as u16)),
@@ -54,11 +40,25 @@ pub async fn read_nodes(session: &Session, contact: SocketAddr) -> anyhow::Resul
             tokens: tokens.iter().flatten().filter_map(|token| token.parse().ok()).collect(),
         })
     };
-    Ok(rows.into_iter().filter_map(node).collect())
+    let query = |rest: &str| format!("SELECT host_id, data_center, tokens{rest}").into();
+    // The contact stays where it answered, whatever address it advertises.
+    let local = select(session, query(" FROM system.local"), ()).await?;
+    let mut nodes: Vec<Node> =
+        local.into_iter().filter_map(|(id, dc, tokens)| node(id, dc, tokens, None, None)).collect();
+    match select(session, query(", native_address, native_port FROM system.peers_v2"), ()).await {
+        // Before Cassandra 4.0, all nodes share a port.
+        Err(error) if lacks_table(&error, "peers_v2") => {
+            let peers = select(session, query(", rpc_address FROM system.peers"), ()).await?;
+            nodes.extend(peers.into_iter().filter_map(|(id, dc, tokens, ip)| node(id, dc, tokens, ip, None)));
+        }
+        peers => {
+            nodes.extend(peers?.into_iter().filter_map(|(id, dc, tokens, ip, port)| node(id, dc, tokens, ip, port)))
+        }
+    }
+    Ok(nodes)
 }
 
 /// The tokens of the nodes that we may ask. It only steers queries: any node answers any of them correctly.
-#[derive(Default)]
 pub struct Ring(Vec<(i128, Uuid)>);
 
 impl Ring {
@@ -76,7 +76,7 @@ impl Ring {
         Some(run[change - 1].0)
     }
 
-    /// Each node once, clockwise from `after`. Within a datacenter the first is a replica, and the next ones usually are.
+    /// Yields each node once, clockwise from `after`. Within a datacenter the first is a replica, and the next ones usually are.
     pub fn walk(&self, after: i128) -> impl Iterator<Item = Uuid> {
         let (before, from) = self.0.split_at(self.0.partition_point(|(token, _)| *token <= after));
         let mut seen = HashSet::new();
@@ -86,7 +86,7 @@ impl Ring {
 
 /// Tells the driver which nodes to connect to, and where.
 pub enum NodeFilter {
-    /// One connection pool, which leads to the contact point whatever address that node advertises.
+    /// The driver keeps one connection pool, which leads to the contact point whatever address that node advertises.
     ContactOnly {
         contact: SocketAddr,
         chosen: OnceLock<Uuid>,
@@ -101,7 +101,11 @@ impl HostFilter for NodeFilter {
     fn accept(&self, peer: &Peer) -> bool {
         match self {
             NodeFilter::ContactOnly { chosen, .. } => *chosen.get_or_init(|| peer.host_id) == peer.host_id,
-            NodeFilter::Nodes { nodes, .. } => nodes.iter().any(|node| node.id == peer.host_id),
+            // When a page-size guardrail refuses the driver's own queries, it makes up a peer without a datacenter for
+            // the node that it contacted. That node then coordinates every query.
+            NodeFilter::Nodes { nodes, .. } => {
+                peer.datacenter.is_none() || nodes.iter().any(|node| node.id == peer.host_id)
+            }
         }
     }
 }

@@ -1,36 +1,31 @@
 //! Reads ranges in parallel, and gets past what fails: by retrying, shrinking the page, splitting, and coming back later.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
 use engine::{Backoff, Locked, ThroughputLimit};
 use tokio::task::JoinSet;
 
-use super::RangeQuery;
-use super::fault::{Fault, cause};
-use super::query::Fetched;
+use super::error::{ErrorKind, QueryError};
+use super::page::{Page, Reply};
+use super::query::RangeQuery;
+use super::statement::Coordinator;
 use super::throttle::LatencyThrottle;
-use crate::table::Keys;
-use crate::token_range::Cursor;
-use crate::token_range::{RangeId, TokenRange};
+use crate::token_range::{Cursor, RangeId, TokenRange};
 
 /// Pages of long keys are cut down to about this size.
 const PAGE_BYTES: usize = 1 << 20;
 /// The size of a reader's first page, before the keys' length is known.
-const FIRST_PAGE: u32 = 256;
+const FIRST_PAGE_ROWS: u32 = 256;
 /// After this many failures in a row the cause is not one partition, since finding one takes at most 128 halvings.
-const HOPELESS_STREAK: u32 = 200;
+const MAX_FAILURE_STREAK: u32 = 200;
 /// How often a partition that a replica gave up on is tried.
-const STRIKES: u32 = 3;
-
-pub struct Page {
-    pub keys: Keys,
-    /// The part of the range that these keys are all the rows of.
-    pub covered: TokenRange,
-    pub rest: Option<TokenRange>,
-}
+const MAX_READ_FAILURES: u32 = 3;
+/// A reader holds its pages back until the table's definition is confirmed. It asks this often, not for every page...
+const CHECK_PERIOD: Duration = Duration::from_millis(250);
+/// ...or sooner, so that all readers together hold no more than this.
+const MAX_UNCHECKED_BYTES: usize = 8 << 20;
 
 /// Where a scan's pages go.
 pub trait PageSink: Send + Sync + 'static {
@@ -51,17 +46,31 @@ pub struct Scan {
     pub max_stall: Duration,
 }
 
-struct Job {
+struct Task {
     id: RangeId,
     range: TokenRange,
-    /// Since when, and how often, the range has been put off.
-    deferred: Option<(Instant, u32)>,
+    deferred: Option<Deferral>,
+}
+
+/// The record of a range that failed, and was sent to the back of the queue.
+#[derive(Clone, Copy)]
+struct Deferral {
+    since: Instant,
+    times: u32,
+}
+
+/// Pages that have been read, and wait for the schema guard.
+#[derive(Default)]
+struct UncheckedPages {
+    pages: Vec<(RangeId, Page)>,
+    nodes: BTreeSet<Coordinator>,
+    bytes: usize,
 }
 
 struct Shared<S> {
     scan: Scan,
     sink: Arc<S>,
-    queue: Mutex<VecDeque<Job>>,
+    queue: Mutex<VecDeque<Task>>,
     unreadable: Mutex<Vec<Unreadable>>,
     backoff: Backoff,
     throttle: Mutex<LatencyThrottle>,
@@ -75,14 +84,14 @@ impl Scan {
         ranges: Vec<(RangeId, TokenRange)>,
         sink: Arc<impl PageSink>,
     ) -> anyhow::Result<Vec<Unreadable>> {
-        let mut jobs: Vec<Job> = ranges.into_iter().map(|(id, range)| Job { id, range, deferred: None }).collect();
+        let mut tasks: Vec<Task> = ranges.into_iter().map(|(id, range)| Task { id, range, deferred: None }).collect();
         // Neighbouring ranges share replicas; a shuffle spreads the load.
-        fastrand::shuffle(&mut jobs);
+        fastrand::shuffle(&mut tasks);
         let options = &self.query.cluster.options;
-        let readers = jobs.len().min(options.concurrency.get() as usize);
+        let readers = tasks.len().min(options.concurrency.get() as usize);
         let shared = Arc::new(Shared {
             sink,
-            queue: Mutex::new(jobs.into()),
+            queue: Mutex::new(tasks.into()),
             unreadable: Mutex::default(),
             backoff: Backoff::new(self.max_stall),
             throttle: Mutex::default(),
@@ -91,15 +100,20 @@ impl Scan {
         });
         let reader = |_| Reader {
             shared: shared.clone(),
-            page_size: FIRST_PAGE,
+            page_size: FIRST_PAGE_ROWS,
             calm_pages: u32::MAX,
             streak: 0,
             halves: Vec::new(),
+            unchecked: UncheckedPages::default(),
+            next_check: Instant::now(),
         };
-        let mut tasks: JoinSet<_> = (0..readers).map(reader).map(Reader::run).collect();
-        while let Some(ended) = tasks.join_next().await {
+        let mut running: JoinSet<_> = (0..readers).map(reader).map(Reader::run).collect();
+        while let Some(ended) = running.join_next().await {
             engine::joined(ended)?;
         }
+        // A change of the table may also be why a range could not be read, or may have come after the last page.
+        let backoff = Backoff::new(shared.scan.max_stall);
+        shared.scan.query.guard.check([None].into(), &backoff).await?;
         Ok(std::mem::take(&mut shared.unreadable.locked()))
     }
 }
@@ -107,65 +121,89 @@ impl Scan {
 struct Reader<S> {
     shared: Arc<Shared<S>>,
     page_size: u32,
-    /// Pages read since the page size was last cut.
+    /// The number of pages read since the page size was last cut.
     calm_pages: u32,
-    /// Failures since the last page, of the kinds that splitting may cure.
+    /// The number of failures since the last page, of the kinds that splitting may cure.
     streak: u32,
     /// The parts split off the current range, nearest last.
-    halves: Vec<Job>,
+    halves: Vec<Task>,
+    unchecked: UncheckedPages,
+    next_check: Instant,
 }
 
 impl<S: PageSink> Reader<S> {
     async fn run(mut self) -> anyhow::Result<()> {
-        while let Some(job) = self.halves.pop().or_else(|| self.shared.queue.locked().pop_front()) {
-            self.read(job).await?;
+        while let Some(task) = self.halves.pop().or_else(|| self.shared.queue.locked().pop_front()) {
+            self.read(task).await?;
+        }
+        self.deliver().await
+    }
+
+    /// Hands the pages read so far to the sink, once the table is shown to be unchanged.
+    async fn deliver(&mut self) -> anyhow::Result<()> {
+        let UncheckedPages { pages, nodes, .. } = std::mem::take(&mut self.unchecked);
+        self.shared.scan.query.guard.check(nodes, &self.shared.backoff).await?;
+        self.next_check = Instant::now() + CHECK_PERIOD;
+        for (id, page) in pages {
+            self.shared.sink.accept(id, page).await?;
         }
         Ok(())
     }
 
     /// Reads a range to its end, or to a fault that hands it on.
-    async fn read(&mut self, mut job: Job) -> anyhow::Result<()> {
+    async fn read(&mut self, mut task: Task) -> anyhow::Result<()> {
         let shared = self.shared.clone();
         let query = &shared.scan.query;
-        let mut asked = TokenRange { end: query.end_of_query(&job.range), ..job.range.clone() };
-        let mut attempt = job.deferred.map_or(0, |(_, times)| times as usize);
-        if job.deferred.is_some() {
+        let mut asked = TokenRange { end: query.end_of_query(&task.range), ..task.range.clone() };
+        let mut attempt = task.deferred.map_or(0, |deferral| deferral.times as usize);
+        if task.deferred.is_some() {
             self.page_size = 1;
         }
         loop {
-            let mut page = match self.fetch(&asked, attempt, job.deferred.is_some()).await {
-                Ok(page) => page,
+            let node = query.cluster.topology().coordinator(asked.start, attempt);
+            let reply = match self.fetch(&asked, node, task.deferred.is_some()).await {
+                Ok(reply) => reply,
                 Err(error) => {
-                    attempt += 1;
-                    let Some(again) = self.recover(job, asked.end, &error, attempt).await? else { return Ok(()) };
-                    if Fault::of(&error) == Fault::StaleCursor {
+                    let error: QueryError = error.downcast()?;
+                    // The sink must have a range's pages before it hears of a split.
+                    self.deliver().await?;
+                    if error.kind == ErrorKind::StalePagingState {
                         asked.cursor = None;
                     }
-                    job = again;
+                    attempt += 1;
+                    let Some(again) = self.recover(task, asked.end, error, node, attempt).await? else { return Ok(()) };
+                    task = again;
                     continue;
                 }
             };
-            (attempt, job.deferred) = (0, None);
-            if page.keys.is_empty() && page.paging_state.is_some() {
-                asked.cursor.get_or_insert_with(Cursor::default).paging_state = page.paging_state;
+            (attempt, task.deferred) = (0, None);
+            self.unchecked.nodes.insert(node);
+            if reply.keys.is_empty() && reply.paging_state.is_some() {
+                asked.cursor.get_or_insert_with(Cursor::default).paging_state = reply.paging_state;
                 continue;
             }
-            let (covered, rest) = query.advance(&job.range, asked.end, &mut page);
+            let page = query.page_of(reply, &task.range, asked.end)?;
+            let rest = page.rest.clone();
             shared.limit.acquire(page.keys.len() as u64, page.keys.byte_len() as u64).await;
-            shared.sink.accept(job.id, Page { keys: page.keys, covered, rest: rest.clone() }).await?;
+            self.unchecked.bytes += page.keys.byte_len();
+            self.unchecked.pages.push((task.id, page));
+            let max_bytes = MAX_UNCHECKED_BYTES / query.cluster.options.concurrency.get() as usize;
+            if self.unchecked.bytes >= max_bytes || Instant::now() >= self.next_check {
+                self.deliver().await?;
+            }
             let Some(rest) = rest else { return Ok(()) };
             asked = TokenRange { end: query.end_of_query(&rest), ..rest.clone() };
-            job.range = rest;
+            task.range = rest;
         }
     }
 
-    async fn fetch(&mut self, asked: &TokenRange, attempt: usize, was_deferred: bool) -> anyhow::Result<Fetched> {
+    async fn fetch(&mut self, asked: &TokenRange, node: Coordinator, was_deferred: bool) -> anyhow::Result<Reply> {
         let Shared { scan, backoff, throttle, limit, .. } = &*self.shared;
         let largest = u64::from(scan.query.cluster.options.driver.page_size.get()).min(limit.row_portion()) as u32;
         self.page_size = self.page_size.min(largest);
         let started = Instant::now();
-        let reply = scan.query.fetch(asked, self.page_size, attempt);
-        // A range that was put off has been announced, and has a deadline of its own.
+        let reply = scan.query.fetch(asked, self.page_size, node);
+        // A deferred range has been announced, and has a deadline of its own.
         let page =
             if was_deferred { reply.await } else { backoff.watch("Cassandra to answer a query", reply).await? }?;
         backoff.progressed();
@@ -186,75 +224,85 @@ impl<S: PageSink> Reader<S> {
         Ok(page)
     }
 
-    /// Returns the job if its page is to be asked for again. `end` is where the failed query ended.
+    /// Returns the task if its page is to be asked for again. `end` is where the failed query ended.
     async fn recover(
         &mut self,
-        mut job: Job,
+        mut task: Task,
         end: i128,
-        error: &anyhow::Error,
+        error: QueryError,
+        node: Coordinator,
         attempt: usize,
-    ) -> anyhow::Result<Option<Job>> {
-        let (fault, cause) = (Fault::of(error), cause(error));
-        tracing::debug!("reading {} failed: {cause}", job.range);
-        match fault {
-            Fault::Fatal => return Err(anyhow!("cannot read {}: {cause}", self.shared.scan.query.table)),
-            Fault::StaleCursor if attempt == 1 => return Ok(Some(job)),
-            Fault::Unavailable | Fault::Slow | Fault::Unreadable if job.deferred.is_some() => {
-                return self.deferred(job, fault, cause).await.map(|()| None);
+    ) -> anyhow::Result<Option<Task>> {
+        tracing::debug!("reading {} failed: {error}", task.range);
+        match error.kind {
+            ErrorKind::Denylisted => return self.narrow_down(task, error).await.map(|()| None),
+            kind if kind.is_final() => {
+                let query = &self.shared.scan.query;
+                let error = anyhow::Error::from(error).context(format!("cannot read {}", query.table));
+                return Err(query.guard.explain(error, node).await);
             }
-            Fault::Unavailable if attempt >= 3 => {
-                self.split(&mut job, end);
-                return self.deferred(job, fault, cause).await.map(|()| None);
+            ErrorKind::StalePagingState if attempt == 1 => return Ok(Some(task)),
+            ErrorKind::Unavailable | ErrorKind::Timeout | ErrorKind::ReadFailure if task.deferred.is_some() => {
+                return self.defer(task, error).await.map(|()| None);
+            }
+            ErrorKind::Unavailable if attempt >= 3 => {
+                self.split(&mut task, end);
+                return self.defer(task, error).await.map(|()| None);
             }
             // One timeout may be a pause of that node's; another replica gets the same page first.
-            Fault::Unreadable | Fault::Slow if fault == Fault::Unreadable || attempt > 1 => {
+            ErrorKind::Timeout if attempt == 1 => {}
+            ErrorKind::ReadFailure | ErrorKind::Timeout => {
                 self.streak += 1;
                 self.calm_pages = 0;
                 if self.page_size == 1 {
-                    return self.narrow_down(job, fault, cause).await.map(|()| None);
+                    return self.narrow_down(task, error).await.map(|()| None);
                 }
                 self.page_size = (self.page_size / 8).max(1);
-                return Ok(Some(job));
+                return Ok(Some(task));
             }
             _ => {}
         }
-        self.shared.backoff.sleep(format!("Cassandra: {cause}")).await?;
-        Ok(Some(job))
+        self.shared.backoff.sleep(format!("Cassandra: {error}")).await?;
+        Ok(Some(task))
     }
 
-    async fn narrow_down(&mut self, mut job: Job, fault: Fault, cause: String) -> anyhow::Result<()> {
-        let middle = job.range.middle();
-        if self.streak < HOPELESS_STREAK && self.split(&mut job, middle) {
-            self.halves.push(job);
+    /// Halves a range that failed, on the way to the one partition that is to blame.
+    async fn narrow_down(&mut self, mut task: Task, error: QueryError) -> anyhow::Result<()> {
+        let middle = task.range.middle();
+        if self.streak < MAX_FAILURE_STREAK && self.split(&mut task, middle) {
+            self.halves.push(task);
             return Ok(());
         }
-        self.deferred(job, fault, cause).await
+        self.defer(task, error).await
     }
 
-    /// Ends the job at `token`, and keeps the part after it for next. Returns false if there is no such part.
-    fn split(&mut self, job: &mut Job, token: i128) -> bool {
-        let Some((first, second)) = self.shared.scan.query.cut(&job.range, token) else { return false };
-        let id = self.shared.sink.split(job.id, &first, &second);
-        self.halves.push(Job { id, range: second, deferred: None });
-        job.range = first;
+    /// Ends the task at `token`, and keeps the part after it for next. Returns false if there is no such part.
+    fn split(&mut self, task: &mut Task, token: i128) -> bool {
+        let Some((first, second)) = self.shared.scan.query.cut(&task.range, token) else { return false };
+        let id = self.shared.sink.split(task.id, &first, &second);
+        self.halves.push(Task { id, range: second, deferred: None });
+        task.range = first;
         true
     }
 
     /// Sends a range to the back of the queue, or gives it up, so that it does not hold back the rest.
-    async fn deferred(&mut self, mut job: Job, fault: Fault, cause: String) -> anyhow::Result<()> {
+    async fn defer(&mut self, mut task: Task, error: QueryError) -> anyhow::Result<()> {
         let shared = &self.shared;
-        let (since, times) = job.deferred.map_or((Instant::now(), 1), |(since, times)| (since, times + 1));
-        let delay = shared.backoff.waiting_for(format_args!("Cassandra to read {}: {cause}", job.range));
-        let has_hope = since.elapsed() < shared.scan.max_stall && (fault != Fault::Unreadable || times < STRIKES);
+        let mut deferral = task.deferred.unwrap_or(Deferral { since: Instant::now(), times: 0 });
+        deferral.times += 1;
+        let may_pass = !error.kind.is_final()
+            && deferral.since.elapsed() < shared.scan.max_stall
+            && (error.kind != ErrorKind::ReadFailure || deferral.times < MAX_READ_FAILURES);
+        let delay = shared.backoff.waiting_for(format_args!("Cassandra to read {}: {error}", task.range));
         match delay {
-            Ok(delay) if has_hope => {
-                job.deferred = Some((since, times));
-                shared.queue.locked().push_back(job);
+            Ok(delay) if may_pass => {
+                task.deferred = Some(deferral);
+                shared.queue.locked().push_back(task);
                 let waiting = shared.queue.locked().len();
                 // One round of the queue takes one delay, however many ranges wait in it.
                 tokio::time::sleep(delay / waiting.max(1) as u32).await;
             }
-            _ => shared.unreadable.locked().push(Unreadable { range: job.range, cause }),
+            _ => shared.unreadable.locked().push(Unreadable { range: task.range, cause: error.message }),
         }
         Ok(())
     }

@@ -1,75 +1,133 @@
-//! Finds keyspaces and tables by the names that users type, and reads a table's primary key.
+//! A table's definition as `system_schema` has it, and the rules for the names that users type.
 
 use anyhow::{Context, bail};
-use cql::Scalar;
+use cql::{Partitioner, Scalar};
 use engine::did_you_mean;
-use futures::TryStreamExt;
-use scylla::deserialize::row::DeserializeRow;
-use scylla::serialize::row::SerializeRow;
+use scylla::client::session::Session;
 use uuid::Uuid;
 
-use super::Cluster;
-use super::fault::with_few_retries;
+use super::statement::{Coordinator, select, statement_for};
 use crate::table::{KeyColumn, Table};
 
-impl Cluster {
-    /// The stored name of the keyspace that the user means.
-    pub async fn find_keyspace(&self, typed: &str) -> anyhow::Result<String> {
-        let names: Vec<(String,)> = self.select("SELECT keyspace_name FROM system_schema.keyspaces", ()).await?;
-        let names: Vec<String> = names.into_iter().map(|(name,)| name).collect();
-        find_name(typed, &names, "the cluster", "keyspace")
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Column {
+    /// This is `partition_key`, `clustering`, `static` or `regular`.
+    pub kind: String,
+    pub position: i32,
+    pub name: String,
+    pub cql_type: String,
+}
+
+impl Column {
+    pub fn is_key(&self) -> bool {
+        matches!(&*self.kind, "partition_key" | "clustering")
+    }
+}
+
+pub struct TableSchema {
+    pub id: Uuid,
+    /// The columns of each kind are in the order of their positions.
+    pub columns: Vec<Column>,
+}
+
+impl TableSchema {
+    /// Returns `None` if there is no such table.
+    pub async fn read(
+        session: &Session,
+        node: Coordinator,
+        keyspace: &str,
+        table: &str,
+    ) -> anyhow::Result<Option<Self>> {
+        let query = |columns: &str, from: &str| {
+            statement_for(node, format!("SELECT {columns} FROM {from} WHERE keyspace_name = ? AND table_name = ?"))
+        };
+        // The id is read last, so that columns of a dropped or a new table never come with the old table's id.
+        let columns =
+            select(session, query("kind, position, column_name, type", "system_schema.columns"), (keyspace, table));
+        let column = |(kind, position, name, cql_type)| Column { kind, position, name, cql_type };
+        let mut columns: Vec<Column> = columns.await?.into_iter().map(column).collect();
+        let mut tables = select(session, query("id, flags", "system_schema.tables"), (keyspace, table)).await?;
+        let Some((id, flags)): Option<(Uuid, Option<Vec<String>>)> = tables.pop() else { return Ok(None) };
+        // A COMPACT STORAGE table without clustering columns lists a hidden one, and calls its other columns static.
+        if !flags.iter().flatten().any(|flag| flag == "compound" || flag == "dense") {
+            columns.retain(|column| column.kind != "clustering");
+            columns
+                .iter_mut()
+                .filter(|column| column.kind == "static")
+                .for_each(|column| column.kind = "regular".into());
+        }
+        columns.sort();
+        Ok(Some(TableSchema { id, columns }))
     }
 
-    /// The names of a keyspace's tables, each with whether it has CDC on.
-    pub async fn tables(&self, keyspace: &str) -> anyhow::Result<Vec<(String, bool)>> {
-        let query = "SELECT table_name, cdc FROM system_schema.tables WHERE keyspace_name = ?";
-        let tables: Vec<(String, Option<bool>)> = self.select(query, (keyspace,)).await?;
-        Ok(tables.into_iter().map(|(name, cdc)| (name, cdc == Some(true))).collect())
-    }
-
-    pub async fn find_table(&self, keyspace: &str, typed: &str) -> anyhow::Result<Table> {
-        let tables = self.tables(keyspace).await?;
-        let names: Vec<String> = tables.iter().map(|(name, _)| name.clone()).collect();
-        let name = find_name(typed, &names, &format!("keyspace {keyspace}"), "table")?;
-
-        let of_table = "WHERE keyspace_name = ? AND table_name = ?";
-        let query = format!("SELECT id, flags FROM system_schema.tables {of_table}");
-        let (id, flags): (Uuid, Option<Vec<String>>) =
-            self.select(&query, (keyspace, &name)).await?.pop().context("the table was dropped")?;
-        let query = format!("SELECT kind, position, column_name, type FROM system_schema.columns {of_table}");
-        let mut all: Vec<(String, i32, String, String)> = self.select(&query, (keyspace, &name)).await?;
-        all.sort();
-        // A COMPACT STORAGE table without clustering columns lists a hidden one.
-        let has_clustering = flags.iter().flatten().any(|flag| flag == "compound" || flag == "dense");
-
-        let of_kind = |wanted: &'static str| all.iter().filter(move |(kind, ..)| kind == wanted);
-        let key = of_kind("partition_key").chain(of_kind("clustering").filter(|_| has_clustering));
-        let column = |(.., column, kind): &(String, i32, String, String)| match Scalar::from_name(kind) {
-            Some(kind) => Ok(KeyColumn { name: column.clone(), kind }),
-            None => bail!(
-                "key column {column} of {keyspace}.{name} has the type {kind}, which CDC events cannot hold; \
-                 the live agent skips such tables too"
-            ),
+    /// Fails if the primary key has a type that events cannot hold.
+    pub fn table(
+        &self,
+        keyspace: &str,
+        name: &str,
+        has_cdc: bool,
+        partitioner: Option<Partitioner>,
+    ) -> anyhow::Result<Table> {
+        let of_kind = |kind: &'static str| self.columns.iter().filter(move |column| column.kind == kind);
+        let key_column = |Column { name: column, cql_type, .. }: &Column| {
+            let kind = Scalar::from_name(cql_type).with_context(|| {
+                format!(
+                    "key column {column} of {keyspace}.{name} has the type {cql_type}, which CDC events cannot hold; \
+                     the live agent skips such tables too"
+                )
+            })?;
+            anyhow::Ok(KeyColumn { name: column.clone(), kind })
         };
         Ok(Table {
-            columns: key.map(column).collect::<anyhow::Result<_>>()?,
-            partition_columns: of_kind("partition_key").count(),
-            has_static_columns: has_clustering && of_kind("static").next().is_some(),
-            has_cdc: tables.contains(&(name.clone(), true)),
-            partitioner: self.partitioner,
             keyspace: keyspace.to_owned(),
-            id: id.to_string(),
-            name,
+            name: name.to_owned(),
+            id: self.id.to_string(),
+            columns: of_kind("partition_key").chain(of_kind("clustering")).map(key_column).collect::<Result<_, _>>()?,
+            partition_columns: of_kind("partition_key").count(),
+            has_static_columns: of_kind("static").next().is_some(),
+            has_cdc,
+            partitioner,
         })
     }
+}
 
-    pub(super) async fn select<Row>(&self, query: &str, values: impl SerializeRow) -> anyhow::Result<Vec<Row>>
-    where
-        Row: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata>,
-    {
-        let select =
-            async || anyhow::Ok(self.session.query_iter(query, &values).await?.rows_stream()?.try_collect().await?);
-        with_few_retries(select).await.context("cannot read Cassandra's system tables")
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UserType {
+    pub name: String,
+    pub field_names: Vec<String>,
+    pub field_types: Vec<String>,
+}
+
+impl UserType {
+    /// Reads the user-defined types that `columns` use, at any depth.
+    pub async fn read(
+        session: &Session,
+        node: Coordinator,
+        keyspace: &str,
+        columns: &[Column],
+    ) -> anyhow::Result<Vec<Self>> {
+        if columns.iter().all(|column| Scalar::from_name(&column.cql_type).is_some()) {
+            return Ok(Vec::new());
+        }
+        let query = "SELECT type_name, field_names, field_types FROM system_schema.types WHERE keyspace_name = ?";
+        let rows = select(session, statement_for(node, query), (keyspace,)).await?;
+        let all = rows.into_iter().map(|(name, field_names, field_types)| UserType { name, field_names, field_types });
+        Ok(UserType::used_by(columns.iter().map(|column| column.cql_type.clone()).collect(), all.collect()))
+    }
+
+    fn used_by(mut cql_types: Vec<String>, mut unused: Vec<UserType>) -> Vec<UserType> {
+        let mut used = Vec::new();
+        while let Some(cql_type) = cql_types.pop() {
+            let is_named = |user_type: &mut UserType| {
+                cql_type.contains(&cql::quote_identifier(&user_type.name))
+                    || cql_type.split(['<', '>', ',', ' ']).any(|word| word == user_type.name)
+            };
+            for user_type in unused.extract_if(.., is_named) {
+                cql_types.extend(user_type.field_types.iter().cloned());
+                used.push(user_type);
+            }
+        }
+        used
     }
 }
 
@@ -91,6 +149,19 @@ pub fn find_name(typed: &str, names: &[String], owner: &str, what: &str) -> anyh
 
 #[cfg(test)]
 mod tests {
+    use super::UserType;
+
+    #[test]
+    fn user_types_are_followed_to_any_depth() {
+        let user_type = |(name, field): (&str, &str)| UserType {
+            name: name.into(),
+            field_names: vec!["f".into()],
+            field_types: vec![field.into()],
+        };
+        let all = [("address", "frozen<\"Zip Code\">"), ("Zip Code", "int"), ("add", "int")].map(user_type);
+        assert_eq!(UserType::used_by(vec!["map<text, frozen<address>>".into()], all.to_vec()), all[..2]);
+    }
+
     #[test]
     fn case_is_folded_only_where_that_is_unambiguous() {
         let names = ["users", "Orders", "Both", "both"].map(String::from);

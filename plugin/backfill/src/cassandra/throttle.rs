@@ -7,21 +7,28 @@ const HIGH_FACTOR: f64 = 3.0;
 /// ...and only once it is this many seconds above it. Less is noise.
 const HIGH_MARGIN: f64 = 0.2;
 /// A reader rests for at most this multiple of the time that its page took.
-const MAX_REST: f64 = 4.0;
-const LONGEST_REST: Duration = Duration::from_secs(10);
+const MAX_REST_FACTOR: f64 = 4.0;
+const MAX_REST: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct LatencyThrottle {
-    /// Moving averages of a page's seconds: one that follows quickly, and one that rises slowly.
-    recent_and_usual: Option<(f64, f64)>,
+    averages: Option<Averages>,
     engaged: bool,
+}
+
+/// Moving averages of the seconds that a page takes.
+struct Averages {
+    /// This one follows quickly.
+    recent: f64,
+    /// This one rises slowly.
+    usual: f64,
 }
 
 impl LatencyThrottle {
     /// Notes how long a page took, and returns how long its reader should rest.
     pub fn rest_after(&mut self, latency: Duration) -> Duration {
         let seconds = latency.as_secs_f64();
-        let (recent, usual) = self.recent_and_usual.get_or_insert((seconds, seconds));
+        let Averages { recent, usual } = self.averages.get_or_insert(Averages { recent: seconds, usual: seconds });
         *recent += (seconds - *recent) * 0.2;
         // A level that lasts is the table's own, such as a stretch of larger rows.
         *usual += (*recent - *usual) * if recent < usual { 0.2 } else { 0.002 };
@@ -32,7 +39,7 @@ impl LatencyThrottle {
         }
         // The gap between engaging and releasing keeps the notice from repeating.
         self.engaged = climb > if self.engaged { 0.7 } else { 1.0 };
-        if self.engaged { latency.mul_f64(climb.min(MAX_REST)).min(LONGEST_REST) } else { Duration::ZERO }
+        if self.engaged { latency.mul_f64(climb.min(MAX_REST_FACTOR)).min(MAX_REST) } else { Duration::ZERO }
     }
 }
 

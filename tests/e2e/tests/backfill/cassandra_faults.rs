@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use harness::process::run;
+use harness::process::{run, spawn};
 use harness::proxy::cql::{
     BOOTSTRAPPING, OVERLOADED, READ_FAILURE, READ_TIMEOUT, SERVER_ERROR, UNAUTHORIZED, UNAVAILABLE,
 };
 use harness::proxy::{Fault, Frame, Proxy, Rule};
-use harness::{Cassandra, Pulsar};
+use harness::{Cassandra, Pulsar, wait_until};
 
 use crate::support::Table;
 
@@ -149,5 +149,51 @@ fn real_tombstones_and_a_real_restart_are_got_past() {
     let running = table.backfill_until(&["--max-rows-per-second", "400", "--verbose"], "acknowledged", 1);
     cassandra.restart(0);
     running.wait().succeeds().says("failures");
+    assert_eq!(table.assert_sent(0..KEYS), 0);
+}
+
+#[test]
+fn a_node_that_returns_at_a_new_address_is_followed() {
+    let cassandra = Cassandra::builder().nodes(2).start();
+    let table = Table::on(&cassandra, Pulsar::shared(), Table::NUMBERS).create();
+    table.insert_numbers(0..KEYS);
+    run(cassandra.nodetool(1).arg("flush")).succeeds();
+    let flags =
+        ["--export-consistency", "LOCAL_ONE", "--max-rows-per-second", "100", "--max-stall", "10m", "--verbose"];
+    let mut running = table.backfill_until(&flags, "rows", 1);
+    // The pause keeps the scan from ending while the node starts.
+    running.signal("STOP");
+    cassandra.restart_at(1, [127, 0, 0, 3].into());
+    cassandra.wait_until_all_are_up_for(0);
+    running.signal("CONT");
+    running.wait_for_output("connecting anew");
+    cassandra.kill(0);
+    running.wait().succeeds();
+    assert_eq!(table.assert_sent(0..KEYS), 0);
+}
+
+#[test]
+fn a_timeout_on_the_list_of_peers_is_not_taken_for_an_old_server() {
+    let (table, proxy) = (Table::of_numbers(5), Proxy::cql(Cassandra::shared()));
+    let asked = proxy.add(Rule::cql_query("system.peers_v2", Fault::CqlError(READ_TIMEOUT, "busy")).times(1));
+    let asked_again = proxy.add(Rule::cql_query("system.peers_v2", Fault::Pass));
+    run(&mut through(&table, &proxy, &[])).succeeds();
+    assert!(asked.count() == 1 && asked_again.count() > 0);
+    assert_eq!(table.assert_sent(0..5), 0);
+}
+
+#[test]
+fn a_hangup_stops_a_run_in_order_unless_under_nohup() {
+    let table = Table::of_numbers(KEYS);
+    let slowly = ["--max-rows-per-second", "300"];
+    let mut running = table.backfill_until(&slowly, "acknowledged", 1);
+    running.signal("HUP");
+    running.wait().exits_with(4);
+
+    let (backfill, before) = (table.backfill_with(&slowly), table.published());
+    let mut running = spawn(table.scratch.command("nohup").arg(backfill.get_program()).args(backfill.get_args()));
+    wait_until("the resumed run to send", Duration::from_secs(60), || table.published() > before);
+    running.signal("HUP");
+    running.wait().succeeds();
     assert_eq!(table.assert_sent(0..KEYS), 0);
 }

@@ -84,6 +84,23 @@ fn each_tls_failure_names_its_cause() {
 }
 
 #[test]
+fn a_server_with_only_cbc_suites_or_only_protocol_v5_is_named_with_its_cure() {
+    let (authority, version) = (Authority::shared(), harness::cassandra::VERSIONS[0]);
+    let suites = "cipher_suites: [TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA]";
+    let cassandra = Cassandra::builder().version(version).tls_with(authority, suites).start();
+    let table = Table::on(&cassandra, Pulsar::shared(), Table::NUMBERS).create();
+    table.insert_numbers(0..10);
+    run(&mut table.backfill_with(&["--export-ssl-truststore-path", text(&authority.pem)]))
+        .exits_with(3)
+        .says("CBC suites");
+    run(cassandra.nodetool(0).arg("disableoldprotocolversions")).succeeds();
+    run(&mut table.backfill()).exits_with(3).says("only protocol V5").says("nodetool enableoldprotocolversions");
+    run(cassandra.nodetool(0).arg("enableoldprotocolversions")).succeeds();
+    run(&mut table.backfill()).succeeds();
+    assert_eq!(table.assert_sent(0..10), 0);
+}
+
+#[test]
 fn a_password_comes_from_anywhere_and_is_never_shown() {
     let (table, password) = (secured_table(), "p#ss 'w0rd'");
     let role = harness::unique_name("role");

@@ -3,6 +3,7 @@
 mod basics;
 mod batching;
 mod cassandra_faults;
+mod cassandra_restrictions;
 mod cassandra_security;
 mod chaos;
 mod drop_in;
@@ -15,8 +16,10 @@ mod proxy;
 mod pulsar_faults;
 mod pulsar_security;
 mod resume;
+mod secrets;
 mod spark;
 mod support;
+mod table_changes;
 mod topic_checks;
 mod verify;
 mod wire;

@@ -9,12 +9,15 @@ use harness::Scratch;
 use harness::java::Jdk;
 use harness::process::run;
 use harness::tls::Authority;
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
 
 use super::block_on;
 
@@ -53,7 +56,8 @@ pub fn tunnel(server: SocketAddr) -> (SocketAddr, Log) {
     (address, log)
 }
 
-/// Answers one HTTP request with the status and JSON that `answer` gives for its first line and body.
+/// Answers one HTTP request with the status and JSON that `answer` gives for its first line and body. The JSON's
+/// `location` is also sent as that header.
 async fn answer_http(
     socket: impl AsyncRead + AsyncWrite + Unpin,
     answer: impl FnOnce(&str, &str) -> (u16, Value),
@@ -64,17 +68,22 @@ async fn answer_http(
     let mut body = vec![0; length.unwrap_or(0)];
     socket.read_exact(&mut body).await?;
     let (status, reply) = answer(head.lines().next().unwrap_or_default(), &String::from_utf8(body)?);
+    let location = reply["location"].as_str().map_or(String::new(), |url| format!("location: {url}\r\n"));
     let reply = reply.to_string();
     socket
         .write_all(
-            format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{reply}", reply.len())
-                .as_bytes(),
+            format!(
+                "HTTP/1.1 {status} X\r\n{location}content-length: {}\r\nconnection: close\r\n\r\n{reply}",
+                reply.len()
+            )
+            .as_bytes(),
         )
         .await?;
     Ok(socket.shutdown().await?)
 }
 
 /// An OAuth2 issuer whose tokens are the broker's superuser's, for the client `backfill` with the secret `s3cret`.
+/// Its refusals quote the request, and its discovery is also reached by a redirect from under `/moved`.
 pub fn oauth_issuer(life: Duration) -> (String, Log) {
     let log = Log::default();
     let forms = log.clone();
@@ -84,9 +93,12 @@ pub fn oauth_issuer(life: Duration) -> (String, Log) {
             if request.starts_with("GET /.well-known/openid-configuration ") {
                 return (200, json!({"token_endpoint": format!("http://{own}/token")}));
             }
+            if request.starts_with("GET /moved/") {
+                return (301, json!({"location": "/.well-known/openid-configuration"}));
+            }
             forms.lock().unwrap().push(form.to_owned());
             if !form.starts_with("grant_type=client_credentials&client_id=backfill&client_secret=s3cret") {
-                return (401, json!({"error": "invalid_client"}));
+                return (401, json!({"error": "invalid_client", "error_description": form}));
             }
             let token = harness::pulsar::token(
                 harness::pulsar::SUPERUSER,
@@ -96,6 +108,29 @@ pub fn oauth_issuer(life: Duration) -> (String, Log) {
         })
     });
     (format!("http://{address}"), log)
+}
+
+/// An HTTPS server that gives the same answer to every request. [`Authority::shared`] signs its certificate.
+pub fn https_server(status: u16, reply: Value) -> String {
+    let tls = tls_acceptor(WebPkiClientVerifier::no_client_auth());
+    let address = listen(move |socket| {
+        let (tls, reply) = (tls.clone(), reply.clone());
+        async move { answer_http(tls.accept(socket).await?, |_, _| (status, reply)).await }
+    });
+    format!("https://localhost:{}", address.port())
+}
+
+fn tls_acceptor(clients: Arc<dyn ClientCertVerifier>) -> TlsAcceptor {
+    let server = Authority::shared().issue_for("stand-in", "dns:localhost");
+    let config = rustls::ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_client_cert_verifier(clients)
+        .with_single_cert(
+            vec![CertificateDer::from_pem_file(&server.certificate).unwrap()],
+            PrivateKeyDer::from_pem_file(&server.key).unwrap(),
+        );
+    Arc::new(config.unwrap()).into()
 }
 
 const AUTHENTICATE: u8 = 0x03;
@@ -141,20 +176,11 @@ pub fn dse_login(node: SocketAddr) -> SocketAddr {
 /// Astra's metadata service and SNI proxy before `nodes`, by host id. Returns its bundle, and logs each server name.
 pub fn astra(scratch: &Scratch, nodes: Vec<(String, SocketAddr)>) -> (PathBuf, Log) {
     let authority = Authority::shared();
-    let (server, client) = (authority.issue_for("astra", "dns:localhost"), authority.issue("client"));
+    let client = authority.issue("client");
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(&authority.pem).unwrap()).unwrap();
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = rustls::ServerConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build().unwrap())
-        .with_single_cert(
-            vec![CertificateDer::from_pem_file(&server.certificate).unwrap()],
-            PrivateKeyDer::from_pem_file(&server.key).unwrap(),
-        );
-    let (tls, log, first) =
-        (tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap())), Log::default(), nodes[0].0.clone());
+    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), default_provider().into()).build().unwrap();
+    let (tls, log, first) = (tls_acceptor(clients), Log::default(), nodes[0].0.clone());
 
     let (proxy_tls, names) = (tls.clone(), log.clone());
     let proxy = listen(move |socket| {

@@ -1,0 +1,141 @@
+//! Proves that rows were read from the table that the run was planned with, and were not masked.
+//!
+//! A reply does not show either: the driver silently prepares a statement again on a new table of the same name. But a
+//! node writes a change to `system_schema` before it applies it. So rows are good if the node that returned them still
+//! has the planned definition *afterwards*, and a reader holds them back until [`SchemaGuard::check`] has said so.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use engine::Backoff;
+use futures::future::try_join_all;
+use scylla::client::session::Session;
+
+use super::cluster::Cluster;
+use super::error::{ErrorKind, QueryError, is_final, retry_briefly};
+use super::masking::Masking;
+use super::schema::{Column, TableSchema, UserType};
+use super::statement::{Coordinator, qualified_name};
+use crate::table::Table;
+
+/// The table is no longer the one that the run began with, so resuming the run cannot work.
+#[derive(Debug, thiserror::Error)]
+#[error("{table} {change} during the run, which therefore cannot be resumed; use --restart to read the table anew")]
+pub struct TableChanged {
+    table: String,
+    change: Change,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Change {
+    #[error("was dropped")]
+    Dropped,
+    #[error("was dropped and created again")]
+    Recreated,
+    #[error("had its columns altered or renamed")]
+    Altered,
+}
+
+/// All that decides how the selected columns' bytes are to be read.
+#[derive(Default, PartialEq)]
+struct Layout {
+    columns: Vec<Column>,
+    user_types: Vec<UserType>,
+}
+
+pub struct SchemaGuard {
+    cluster: Arc<Cluster>,
+    table: Arc<Table>,
+    is_selected: fn(&Column) -> bool,
+    planned: Layout,
+}
+
+impl SchemaGuard {
+    /// Records the columns for which `is_selected` holds. Changes to other columns are not noticed, and do no harm.
+    pub async fn new(
+        cluster: Arc<Cluster>,
+        table: Arc<Table>,
+        is_selected: fn(&Column) -> bool,
+    ) -> anyhow::Result<Self> {
+        let mut guard = SchemaGuard { cluster, table, is_selected, planned: Layout::default() };
+        let topology = guard.cluster.topology();
+        let session = &topology.session;
+        guard.planned = retry_briefly(|| guard.read_layout(session, None)).await?;
+        if let Some(column) = retry_briefly(|| guard.check_masks(session, None)).await? {
+            let nodes = topology.connected_nodes().into_iter();
+            try_join_all(nodes.map(|node| guard.wait_for_grant(session, Some(node), &column))).await?;
+        }
+        Ok(guard)
+    }
+
+    /// Vouches for all rows that these nodes have returned so far.
+    pub async fn check(&self, nodes: BTreeSet<Coordinator>, backoff: &Backoff) -> anyhow::Result<()> {
+        if nodes.is_empty() {
+            return Ok(());
+        }
+        let awaited = "Cassandra to confirm the table's definition";
+        let checks = nodes.into_iter().map(|node| backoff.retry(awaited, is_final, move || self.check_node(node)));
+        backoff.watch(awaited, try_join_all(checks)).await?.map(drop)
+    }
+
+    /// Explains a query that failed for good: by a change of the table if there is one, or else by its own error.
+    pub async fn explain(&self, error: anyhow::Error, node: Coordinator) -> anyhow::Error {
+        self.check_node(node).await.err().filter(is_final).unwrap_or(error)
+    }
+
+    async fn check_node(&self, node: Coordinator) -> anyhow::Result<()> {
+        let topology = self.cluster.topology();
+        // If the node has gone down since, another one knows of any change that it had applied.
+        let node = node.filter(|id| topology.is_connected(*id));
+        ensure!(self.read_layout(&topology.session, node).await? == self.planned, self.changed(Change::Altered));
+        self.check_masks(&topology.session, node).await.map(drop)
+    }
+
+    async fn read_layout(&self, session: &Session, node: Coordinator) -> anyhow::Result<Layout> {
+        let Table { keyspace, name, id, .. } = &*self.table;
+        let schema = TableSchema::read(session, node, keyspace, name).await?;
+        let TableSchema { id: stored_id, mut columns } = schema.ok_or_else(|| self.changed(Change::Dropped))?;
+        ensure!(stored_id.to_string() == *id, self.changed(Change::Recreated));
+        columns.retain(self.is_selected);
+        Ok(Layout { user_types: UserType::read(session, node, keyspace, &columns).await?, columns })
+    }
+
+    /// Fails if a selected column is masked for our role. Returns a column that is masked for other roles, if any.
+    async fn check_masks(&self, session: &Session, node: Coordinator) -> anyhow::Result<Option<String>> {
+        let masking = Masking { session, node, table: &self.table };
+        let is_selected = |name: &String| self.planned.columns.iter().any(|column| column.name == *name);
+        let Some(column) = masking.masked_columns().await?.into_iter().find(is_selected) else { return Ok(None) };
+        let (role, table) = (self.role(), &self.table);
+        ensure!(
+            masking.role_may_unmask(role).await?,
+            "column {column} of {table} is masked, and the role {role} would read false values in its place; \
+             run GRANT UNMASK ON TABLE {} TO {}, or log in as a role that has UNMASK",
+            qualified_name(table),
+            cql::quote_identifier(role)
+        );
+        Ok(Some(column))
+    }
+
+    async fn wait_for_grant(&self, session: &Session, node: Coordinator, column: &str) -> anyhow::Result<()> {
+        let masking = Masking { session, node, table: &self.table };
+        let is_in_effect = || async {
+            let stale =
+                "UNMASK is granted, but a node's cache of permissions does not have it yet (permissions_validity)";
+            ensure!(!masking.first_key_is_masked().await?, QueryError::new(ErrorKind::Transient, stale));
+            Ok(())
+        };
+        retry_briefly(is_in_effect)
+            .await
+            .with_context(|| format!("cannot read column {column} of {} unmasked", self.table))
+    }
+
+    fn role(&self) -> &str {
+        let options = &self.cluster.options;
+        options.driver.authorization_id.as_deref().or(options.username.as_deref()).unwrap_or("anonymous")
+    }
+
+    fn changed(&self, change: Change) -> TableChanged {
+        TableChanged { table: self.table.to_string(), change }
+    }
+}

@@ -1,0 +1,100 @@
+//! What all of our statements share: their text, where they go, and how their rows are read.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use cql::quote_identifier;
+use scylla::client::session::Session;
+use scylla::deserialize::row::{ColumnIterator, DeserializeRow};
+use scylla::policies::load_balancing::{LoadBalancingPolicy, NodeIdentifier, SingleTargetLoadBalancingPolicy};
+use scylla::response::query_result::QueryResult;
+use scylla::serialize::SerializationError;
+use scylla::serialize::row::{RowSerializationContext, SerializeRow};
+use scylla::serialize::writers::RowWriter;
+use scylla::statement::Statement;
+use scylla::statement::prepared::PreparedStatement;
+use uuid::Uuid;
+
+use super::error::{ErrorKind, QueryError};
+use crate::table::{Key, Keys, Table};
+
+/// The host id of the node that is to coordinate a query. `None` leaves the choice to the driver.
+pub type Coordinator = Option<Uuid>;
+
+fn policy_for(coordinator: Coordinator) -> Option<Arc<dyn LoadBalancingPolicy>> {
+    coordinator.map(|id| SingleTargetLoadBalancingPolicy::new(NodeIdentifier::HostId(id), None))
+}
+
+/// A copy of the statement that goes to `coordinator`.
+pub fn pinned_to(statement: &PreparedStatement, coordinator: Coordinator) -> PreparedStatement {
+    let mut statement = statement.clone();
+    statement.set_load_balancing_policy(policy_for(coordinator));
+    statement
+}
+
+/// An unprepared statement that goes to `coordinator`.
+pub fn statement_for(coordinator: Coordinator, query: impl Into<String>) -> Statement {
+    let mut statement = Statement::new(query);
+    statement.set_load_balancing_policy(policy_for(coordinator));
+    statement
+}
+
+/// Reads a few rows, as from a system table. The query is not paged, so no page-size guardrail applies to it.
+pub async fn select<Row>(session: &Session, query: Statement, values: impl SerializeRow) -> anyhow::Result<Vec<Row>>
+where
+    Row: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata>,
+{
+    let result = session.query_unpaged(query, values).await.map_err(QueryError::from)?;
+    Ok(result.into_rows_result()?.rows()?.collect::<Result<_, _>>()?)
+}
+
+/// Whether a query failed because the node is too old to have this system table.
+pub fn lacks_table(error: &anyhow::Error, table: &str) -> bool {
+    error
+        .downcast_ref()
+        .is_some_and(|error: &QueryError| error.kind == ErrorKind::Invalid && error.message.contains(table))
+}
+
+pub fn qualified_name(table: &Table) -> String {
+    format!("{}.{}", quote_identifier(&table.keyspace), quote_identifier(&table.name))
+}
+
+pub fn select_keys(table: &Table) -> String {
+    format!("SELECT {} FROM {}", column_list(table.column_names()), qualified_name(table))
+}
+
+/// The query for the first key whose first `count` columns have the bound values.
+pub fn select_key_by_prefix(table: &Table, count: usize) -> String {
+    let equalities: Vec<_> = table.column_names().take(count).map(|name| quote_identifier(name) + " = ?").collect();
+    format!("{} WHERE {} LIMIT 1", select_keys(table), equalities.join(" AND "))
+}
+
+pub fn column_list<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    names.map(quote_identifier).collect::<Vec<_>>().join(", ")
+}
+
+pub fn keys_of(result: QueryResult) -> anyhow::Result<Keys> {
+    let rows = result.into_rows_result().context("Cassandra's reply holds no rows")?;
+    let mut keys = Keys::with_capacity(rows.rows_num(), rows.rows_bytes_size());
+    for row in rows.rows::<ColumnIterator<'_, '_>>()? {
+        for column in row? {
+            keys.push_cell(column?.slice.map(|slice| slice.as_slice()));
+        }
+        keys.end_key();
+    }
+    Ok(keys)
+}
+
+/// Cells are bound as they are, already serialized.
+impl SerializeRow for Key<'_> {
+    fn serialize(&self, _: &RowSerializationContext<'_>, row: &mut RowWriter<'_>) -> Result<(), SerializationError> {
+        for cell in self.cells() {
+            row.make_cell_writer().set_value(cell.unwrap_or_default()).map_err(SerializationError::new)?;
+        }
+        Ok(())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
