@@ -128,9 +128,7 @@ impl Builder {
         }
         (1..cluster.nodes.len()).for_each(|index| cluster.wait_for_node(index));
         if self.login {
-            wait_until("the superuser", Duration::from_secs(120), || {
-                (0..cluster.nodes.len()).any(|node| cluster.server(node).log().contains("Created default superuser"))
-            });
+            cluster.wait_for_superuser();
         }
         if self.nodes > 1 {
             (0..cluster.nodes.len()).for_each(|index| cluster.wait_until_all_are_up_for(index));
@@ -310,6 +308,13 @@ impl Cassandra {
         write_file(&path, yaml.replace(&format!("_address: {old}\n"), &format!("_address: {ip}\n")));
         self.nodes[node].address.lock().expect("an address is only copied").set_ip(ip.into());
         self.restart(node);
+    }
+
+    /// Waits until [`SUPERUSER`] can log in. [`Builder::login`] does this itself.
+    pub fn wait_for_superuser(&self) {
+        wait_until("the superuser", Duration::from_secs(120), || {
+            (0..self.nodes.len()).any(|node| self.server(node).log().contains("Created default superuser"))
+        });
     }
 
     /// Waits until `node` sees every node as up.

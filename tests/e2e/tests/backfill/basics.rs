@@ -57,7 +57,7 @@ fn bad_input_gets_one_message_and_sends_nothing() {
         (&["--table", "itmes"], 3, "did you mean items?"),
         (&["--table", "frozen_key"], 3, "key column tags"),
         (&["--data-dir", "a-file/data"], 3, "check --data-dir"),
-        (&["--export-local-datacenter", "datacenter2"], 3, "did you mean datacenter1?"),
+        (&["--export-local-datacenter", "datacenter2"], 3, "it has datacenter1"),
         (&["--export-username", "someone"], 2, "needs a password"),
         (&["--where", "id = 1 --"], 2, "--where is not a condition"),
         (&["--start-token", "5", "--end-token", "-5"], 2, "--start-token must be below"),

@@ -158,3 +158,16 @@ fn a_view_and_an_unknown_datacenter_lead_to_what_exists() {
     run(&mut fixture.backfill(&["--table", "by_note"])).exits_with(3).says(&format!("view of {keyspace}.items"));
     run(&mut fixture.backfill(&["--export-local-datacenter", "dc1"])).exits_with(3).says("it has datacenter1");
 }
+
+#[test]
+fn two_nodes_with_a_guardrail_and_no_authorizer_need_no_grant() {
+    let yaml = "authenticator: PasswordAuthenticator\ndynamic_data_masking_enabled: true\npage_size_fail_threshold: 90";
+    let cassandra = Cassandra::builder().version(VERSIONS[0]).nodes(2).yaml(yaml).start();
+    cassandra.wait_for_superuser();
+    let table = Table::on(&cassandra, Pulsar::shared(), "(id int MASKED WITH DEFAULT PRIMARY KEY)").create();
+    table.insert_numbers(0..1000);
+    table.cql.execute("CREATE ROLE reader WITH LOGIN = true AND PASSWORD = 'pw'");
+    let login = ["--export-username", "reader", "--export-password", "pw"];
+    run(&mut table.backfill_with(&login)).succeeds();
+    assert_eq!(table.assert_sent(0..1000), 0);
+}

@@ -87,8 +87,10 @@ fn each_tls_failure_names_its_cause() {
 fn a_server_with_only_cbc_suites_or_only_protocol_v5_is_named_with_its_cure() {
     let (authority, version) = (Authority::shared(), harness::cassandra::VERSIONS[0]);
     let suites = "cipher_suites: [TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA]";
-    let cassandra = Cassandra::builder().version(version).tls_with(authority, suites).start();
-    let table = Table::on(&cassandra, Pulsar::shared(), Table::NUMBERS).create();
+    // The same node shows that a mask hides nothing where there are no logins.
+    let builder = Cassandra::builder().version(version).yaml("dynamic_data_masking_enabled: true");
+    let cassandra = builder.tls_with(authority, suites).start();
+    let table = Table::on(&cassandra, Pulsar::shared(), "(id int MASKED WITH DEFAULT PRIMARY KEY)").create();
     table.insert_numbers(0..10);
     run(&mut table.backfill_with(&["--export-ssl-truststore-path", text(&authority.pem)]))
         .exits_with(3)
