@@ -2,6 +2,7 @@ import java.util.HexFormat;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.LockSupport;
+import org.apache.pulsar.client.api.AuthenticationFactory;
 import org.apache.pulsar.client.api.Consumer;
 import org.apache.pulsar.client.api.Message;
 import org.apache.pulsar.client.api.PulsarClient;
@@ -14,6 +15,7 @@ import org.apache.pulsar.common.naming.TopicName;
  * Consumes the subscription "connector" until killed, as connector instances would. Prints "ready", then a line for each
  * event: the consumer, the partition, the key in hex, when it was published and when it was consumed.
  * One more consumer joins after JOIN_AFTER events. A rate or a count of 0 means none.
+ * It logs in with the token in the variable PULSAR_TOKEN.
  * Usage: Consume SERVICE_URL TOPIC TYPE CONSUMERS EVENTS_A_SECOND_EACH JOIN_AFTER
  */
 public final class Consume {
@@ -22,7 +24,10 @@ public final class Consume {
     private Consume() {}
 
     public static void main(String[] args) throws Exception {
-        PulsarClient client = PulsarClient.builder().serviceUrl(args[0]).build();
+        PulsarClient client = PulsarClient.builder()
+                .serviceUrl(args[0])
+                .authentication(AuthenticationFactory.token(System.getenv("PULSAR_TOKEN")))
+                .build();
         int consumers = Integer.parseInt(args[3]);
         for (int index = 0; index < consumers; index++) {
             start(client, args, index);

@@ -10,8 +10,8 @@ use crate::table::Table;
 
 /// The state inside a journal, as if its checksum were right.
 pub fn journal(bytes: &[u8]) {
-    let _ = engine::journal::decode::<crate::pipeline::State>(bytes);
-    if let Ok(state) = serde_json::from_slice::<crate::pipeline::State>(bytes)
+    let _ = engine::journal::decode::<crate::journal::State>(bytes);
+    if let Ok(state) = serde_json::from_slice::<crate::journal::State>(bytes)
         && state.check().is_ok()
     {
         let _ = state.shares();
@@ -38,7 +38,7 @@ pub fn broker_frames(bytes: &[u8]) {
         if let Frame::Message(_, payload) = frame
             && let Ok((metadata, body)) = payload.open()
         {
-            let _ = crate::pulsar::reader::messages_of(metadata, body, |_, _| {});
+            let _ = crate::pulsar::unbatch::messages_of(metadata, body, |_, _| {});
         }
     }
 }

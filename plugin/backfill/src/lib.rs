@@ -1,7 +1,7 @@
 //! Sends a change event to Pulsar for every row that a Cassandra table already holds.
 //!
-//! `source` reads keys, `spool` records them, `event` encodes them, `sink` sends them, and `run` ties these together
-//! under a journal. docs/architecture.md has the picture.
+//! `cassandra` reads rows, `format` turns them into messages, `pipeline` holds those until `delivery` has had `pulsar`
+//! send them, and `journal` records how far that has come. docs/architecture.md follows one row along that way.
 
 // The futures of a run nest almost as deep as the default allows.
 #![recursion_limit = "256"]
@@ -12,6 +12,7 @@ mod delivery;
 mod export;
 mod format;
 mod http;
+mod journal;
 mod pipeline;
 mod pulsar;
 mod table;

@@ -154,3 +154,15 @@ impl Keys {
         (0..self.len()).map(|index| self.get(index))
     }
 }
+
+/// A page of rows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rows {
+    pub keys: Keys,
+}
+
+impl From<Keys> for Rows {
+    fn from(keys: Keys) -> Rows {
+        Rows { keys }
+    }
+}

@@ -292,6 +292,7 @@ impl Admin {
             .method(method)
             .uri(format!("{}/{path}", self.root))
             .header("Authorization", format!("Bearer {}", token(SUPERUSER, None)))
+            .header("X-Pulsar-Auth-Method-Name", "token")
             .header("Content-Type", "application/json")
             .body(if body.is_null() { String::new() } else { body.to_string() })
             .map_err(|error| failed(&error))?;

@@ -11,12 +11,13 @@ use crate::prerequisites::{self, CLIPPY, JDK, MAVEN, MICROMAMBA, Need, PIP, RUST
 use crate::{execute, flags, step};
 
 /// Tests that pick their own servers' versions, or are about a host and not about the servers.
-const SAME_ON_EVERY_VERSION: [&str; 7] = [
+const SAME_ON_EVERY_VERSION: [&str; 8] = [
     "spark::",
     "kubernetes::",
     "extension::",
     "packages::",
     "drop_in::",
+    "topic_policies::",
     "the_classic_dispatcher",
     "between_two_brokers",
 ];

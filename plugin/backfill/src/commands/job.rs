@@ -1,76 +1,55 @@
-//! What `backfill` and `verify` share: from flags to connections, and one table after another.
+//! What `backfill` and `verify` share: the connections to both servers, and the tables to work on.
 
 use std::sync::Arc;
 
 use anyhow::ensure;
 use engine::{Context, Exit, Failure};
+use futures::future::OptionFuture;
 
+use super::config::{Config, Mode, TableChoice};
 use crate::cassandra::{Cluster, Login, find_name};
-use crate::commands::options::Options;
-use crate::pulsar::{Client, TopicName};
+use crate::pulsar::Client;
 use crate::table::Table;
 
+pub const HOW_TO_RESUME: &str = "interrupted; the same command resumes, if it has no --restart";
+
 pub struct Job {
-    pub options: Options,
+    pub config: Config,
     pub context: Context,
     pub cluster: Arc<Cluster>,
-    /// `None` when only exporting.
+    /// This is `None` in [`Mode::ExportOnly`].
     pub client: Option<Arc<Client>>,
     pub keyspace: String,
-    /// Each once: its stored name in quotes, or as typed if there is no such table.
+    /// Each table once, by its stored name in quotes, or as it was typed if there is no such table.
     pub tables: Vec<String>,
 }
 
 impl Job {
-    pub async fn connect(mut options: Options, context: Context, uses_pulsar: bool) -> anyhow::Result<Job> {
-        crate::commands::dsbulk::apply(&mut options)?;
-        check_keys_from(&options)?;
-        if let Some(version) =
-            options.source.protocol_version.as_ref().filter(|version| !version.eq_ignore_ascii_case("V4"))
-        {
-            if !["V3", "V5", "V6", "DSE_V1", "DSE_V2"].contains(&version.to_uppercase().as_str()) {
-                return Err(Failure::usage(format!(
-                    "{version} is not a protocol version; expected V3, V4, V5, DSE_V1 or DSE_V2"
-                )));
-            }
-            tracing::info!("Note: using protocol V4, not {version}; it gives the same keys");
-        }
-        let pulsar = options.pulsar.clone().completed(context.client_conf.as_ref());
-        let client = uses_pulsar.then(|| Client::new(&pulsar?).map(Arc::new)).transpose()?;
-
+    pub async fn connect(config: Config, context: Context) -> anyhow::Result<Job> {
+        let client =
+            (config.mode != Mode::ExportOnly).then(|| Client::new(&config.pulsar).map(Arc::new)).transpose()?;
         let connect = async {
-            let source = options.source.clone();
-            let login = engine::joined(tokio::task::spawn_blocking(move || Login::from_options(&source)).await)?;
-            let ping = futures::future::OptionFuture::from(client.as_ref().map(|client| client.ping()));
-            let (cluster, pinged) = tokio::join!(Cluster::connect(&options.source, login), ping);
+            let options = config.cassandra.clone();
+            let login = engine::joined(tokio::task::spawn_blocking(move || Login::from_options(&options)).await)?;
+            let ping = OptionFuture::from(client.as_ref().map(|client| client.ping()));
+            let (cluster, pinged) = tokio::join!(Cluster::connect(&config.cassandra, login), ping);
             let cluster = Arc::new(cluster?);
-            let keyspace = cluster.find_keyspace(&options.keyspace).await?;
+            let keyspace = cluster.find_keyspace(&config.keyspace).await?;
             pinged.transpose()?;
-            let stored = cluster.tables(&keyspace).await?;
-            let (names, mut tables): (Vec<String>, Vec<String>) =
-                (stored.iter().map(|(name, _)| name.clone()).collect(), Vec::new());
-            for typed in options.table.iter().filter(|name| !name.trim().is_empty()) {
-                // A name that is not found fails in its turn, so that it does not stop the others.
-                let name = find_name(typed, &names, "", "").map_or(typed.clone(), |name| cql::quote_identifier(&name));
-                tables.extend((!tables.contains(&name)).then_some(name));
-            }
-            if options.all_cdc_tables {
-                let with_cdc = stored.into_iter().filter(|(_, has_cdc)| *has_cdc);
-                tables.extend(with_cdc.map(|(name, _)| cql::quote_identifier(&name)));
-                ensure!(
-                    !tables.is_empty(),
-                    "no table of keyspace {keyspace} has CDC on; turn it on with ALTER TABLE ... WITH cdc = true, and cdc_enabled in cassandra.yaml"
-                );
-            }
-            ensure!(!tables.is_empty(), Failure::usage("--table names no table"));
+            let tables = choose_tables(&config.tables, &keyspace, cluster.tables(&keyspace).await?)?;
             Ok((cluster, keyspace, tables))
         };
         let (cluster, keyspace, tables) = context.unless_stopped(HOW_TO_RESUME, connect).await?;
-        Ok(Job { options, context, cluster, client, keyspace, tables })
+        Ok(Job { config, context, cluster, client, keyspace, tables })
     }
 
-    pub fn events_topic(&self, table: &Table) -> anyhow::Result<TopicName> {
-        TopicName::parse(&format!("{}{table}", self.options.send.events_topic_prefix))
+    pub async fn find_table(&self, name: &str) -> anyhow::Result<Arc<Table>> {
+        self.context.unless_stopped(HOW_TO_RESUME, self.cluster.find_table(&self.keyspace, name)).await.map(Arc::new)
+    }
+
+    /// Names this command's set of tables in their journals, if it has several.
+    pub fn table_list(&self) -> Option<String> {
+        (self.tables.len() > 1).then(|| self.tables.join(","))
     }
 
     /// Does `work` on each table. One table's failure does not stop the others.
@@ -79,13 +58,9 @@ impl Job {
         mut work: impl AsyncFnMut(Arc<Table>) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let mut failures = Vec::new();
-        for typed in &self.tables {
-            let result = match self
-                .context
-                .unless_stopped(HOW_TO_RESUME, self.cluster.find_table(&self.keyspace, typed))
-                .await
-            {
-                Ok(table) => work(Arc::new(table)).await,
+        for name in &self.tables {
+            let result = match self.find_table(name).await {
+                Ok(table) => work(table).await,
                 Err(error) => Err(error),
             };
             let exit = Exit::of(&result);
@@ -93,7 +68,7 @@ impl Job {
                 return result;
             }
             if let Err(error) = result {
-                let name = typed.trim_matches('"');
+                let name = name.trim_matches('"');
                 tracing::error!("{name}: {error:#}");
                 failures.push((name, exit));
             }
@@ -108,30 +83,26 @@ impl Job {
     }
 }
 
-fn check_keys_from(options: &Options) -> anyhow::Result<()> {
-    let (Some(path), source) = (&options.selection.keys_from, &options.source) else { return Ok(()) };
-    ensure!(options.table.len() == 1, Failure::usage("--keys-from takes one table"));
-    let asks_for_password = source.username.is_some() && source.password.is_none() && source.password_file.is_none();
-    ensure!(
-        path.as_os_str() != "-" || !asks_for_password,
-        Failure::usage(
-            "standard input holds the keys, so give the password by --export-password-file or CASSANDRA_CDC_EXPORT_PASSWORD"
-        )
-    );
-    let is_own =
-        path.canonicalize().and_then(|path| Ok(path.starts_with(options.folder("", "").root().canonicalize()?)));
-    ensure!(
-        !is_own.unwrap_or(false),
-        Failure::usage(format!(
-            "{} is a file of the last repair, which a new one replaces; copy it elsewhere first",
-            path.display()
-        ))
-    );
-    Ok(())
-}
-
-pub const HOW_TO_RESUME: &str = "interrupted; the same command resumes, if it has no --restart";
-
-pub fn stopped() -> anyhow::Error {
-    Failure::interrupted(HOW_TO_RESUME)
+fn choose_tables(choice: &TableChoice, keyspace: &str, stored: Vec<(String, bool)>) -> anyhow::Result<Vec<String>> {
+    let mut tables = Vec::new();
+    match choice {
+        TableChoice::Named(typed) => {
+            let names: Vec<String> = stored.into_iter().map(|(name, _)| name).collect();
+            for typed in typed {
+                // A name that is not found fails in its turn, so that it does not stop the others.
+                let name = find_name(typed, &names, "", "").map_or(typed.clone(), |name| cql::quote_identifier(&name));
+                tables.extend((!tables.contains(&name)).then_some(name));
+            }
+        }
+        TableChoice::AllWithCdc => {
+            tables.extend(
+                stored.into_iter().filter(|(_, has_cdc)| *has_cdc).map(|(name, _)| cql::quote_identifier(&name)),
+            );
+            ensure!(
+                !tables.is_empty(),
+                "no table of keyspace {keyspace} has CDC on; turn it on with ALTER TABLE ... WITH cdc = true, and cdc_enabled in cassandra.yaml"
+            );
+        }
+    }
+    Ok(tables)
 }

@@ -1,15 +1,17 @@
 //! The command line.
 
-pub mod backfill;
+mod backfill;
+mod config;
 mod dsbulk;
-pub mod job;
-pub mod options;
+mod job;
+mod options;
 mod status;
 mod verify;
 
 use engine::{Context, OutputOptions, Tool};
 
-use crate::commands::options::Options;
+use config::Config;
+use options::Options;
 use status::StatusOptions;
 use verify::VerifyOptions;
 
@@ -30,7 +32,7 @@ pub struct Cli {
 enum Command {
     /// Send the key of every existing row to the table's events topic. The same command resumes a run that was stopped
     Backfill(Box<Options>),
-    /// Check that every key of a table is on the connector's data topic, or on the events topic. It takes a backfill's flags, and passes over those about sending
+    /// Check that every key of a table is on the connector's data topic, or on the events topic. It takes a backfill's flags, and ignores those about sending
     Verify(Box<VerifyOptions>),
     /// Show how far the backfills in a data folder have come
     Status(StatusOptions),
@@ -47,7 +49,9 @@ impl Tool for Cli {
 
     async fn run(self, context: Context) -> anyhow::Result<()> {
         match self.command {
-            Command::Backfill(options) => backfill::backfill(*options, context).await,
+            Command::Backfill(options) => {
+                backfill::backfill(Config::new(*options, context.client_conf.as_ref())?, context).await
+            }
             Command::Verify(options) => verify::verify(*options, context).await,
             Command::Status(options) => status::status(&options, &context),
         }

@@ -7,8 +7,8 @@ use engine::units::parse_size;
 use engine::{Failure, OutputOptions, RateOptions, Shard, StallOptions};
 
 use crate::cassandra::options::{CassandraOptions, parse_count};
-use crate::delivery::options::SendOptions;
-use crate::export::{Folder, Format};
+use crate::delivery::SendOptions;
+use crate::export::Format;
 use crate::pulsar::options::PulsarOptions;
 use crate::table::Table;
 use crate::token_range::TokenRange;
@@ -43,9 +43,13 @@ pub struct Options {
     #[arg(long)]
     pub restart: bool,
 
-    /// Leave out a table or shard whose last run in the data folder finished. Nothing is sent, created or awaited for it
+    /// Leave out a table or shard whose last run in the data folder finished. It is sent again only if its messages are seen to be lost
     #[arg(long, conflicts_with = "restart")]
     pub skip_finished: bool,
+
+    /// What comes before KEYSPACE.TABLE in the events topic's name. It may hold persistent://TENANT/NAMESPACE/
+    #[arg(long, value_name = "PREFIX", default_value = "events-")]
+    pub events_topic_prefix: String,
 
     #[command(flatten)]
     pub rate: RateOptions,
@@ -116,7 +120,7 @@ pub struct ExportOptions {
     #[arg(long)]
     pub no_export_files: bool,
 
-    /// Accepted for the Java tool's sake. One file is written at a time, which meets any limit
+    /// Ignored; kept for compatibility. One file is written at a time, which meets any limit
     #[arg(long = "export-max-concurrent-files", value_name = "NUM|AUTO", value_parser = parse_count)]
     pub max_concurrent_files: Option<NonZeroU32>,
 
@@ -126,24 +130,6 @@ pub struct ExportOptions {
 
     #[arg(skip)]
     pub format: Format,
-}
-
-impl Options {
-    pub fn folder(&self, keyspace: &str, table: &str) -> Folder {
-        let root = self.selection.shard.folder_in(&self.data_dir);
-        // A repair must not disturb the journal and the export of the table's own backfill.
-        Folder::new(&if self.selection.keys_from.is_some() { root.join("__keys__") } else { root }, keyspace, table)
-    }
-
-    /// The command that resumes this one's run, in words.
-    pub fn same_command(&self) -> &'static str {
-        if self.restart { "the same command without --restart" } else { "the same command" }
-    }
-
-    /// This shard's part of the rate limit.
-    pub fn rows_per_second(&self) -> f64 {
-        self.selection.shard.share_of(self.rate.max_rows_per_second as f64)
-    }
 }
 
 impl Selection {

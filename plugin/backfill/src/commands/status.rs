@@ -9,7 +9,7 @@ use engine::{Context, OutputOptions, Shard, journal};
 use serde_json::json;
 
 use crate::export::Folder;
-use crate::pipeline::state::{Stage, State};
+use crate::journal::{Shares, Stage, State};
 
 #[derive(clap::Args)]
 pub struct StatusOptions {
@@ -75,11 +75,14 @@ fn show(state: &State, folder: &Folder, context: &Context) -> serde_json::Value 
         Stage::Finished => ("finished", "finished"),
         _ if journal::is_locked(&folder.state()) => ("running", "running"),
         Stage::Exported => ("exported", "exported; the same command without --export-only sends it"),
-        Stage::Draining => ("stopped", "sent; the same command waits for the consumers again"),
+        _ if state.loss.is_some() => ("stopped", "messages were lost; the same command sends everything again"),
+        Stage::Draining => {
+            ("stopped", "sent; the same command checks the topic, and waits for the consumers if need be")
+        }
         Stage::Abandoned => ("abandoned", "given up by --restart"),
         Stage::Running => ("stopped", "stopped; the same command resumes it"),
     };
-    let ((read, sent), identity) = (state.shares(), &state.identity);
+    let (Shares { read, sent }, identity) = (state.shares(), &state.identity);
     let bytes = state.files.iter().fold(0u64, |sum, file| sum.saturating_add(file.bytes));
     let topic = state.topic.as_ref().map(|topic| &topic.name);
     let lines = [
@@ -88,10 +91,19 @@ fn show(state: &State, folder: &Folder, context: &Context) -> serde_json::Value 
         topic.map(|topic| ("Topic", topic.clone())),
         Some(("Read", format!("{}%, {}", (read * 100.0).floor(), counted(state.rows, "row")))),
         Some(("Sent", format!("{}%, {}", (sent * 100.0).floor(), counted(state.acknowledged, "key")))),
+        state.loss.as_ref().map(|loss| ("Loss", loss.to_string())),
         (state.rejected > 0)
             .then(|| ("Rejected", format!("{}, in {}", counted(state.rejected, "key"), folder.rejects().display()))),
         (!state.files.is_empty()).then(|| {
-            ("Files", format!("{} with {}, in {}", state.files.len(), HumanBytes(bytes), folder.exports().display()))
+            (
+                "Files",
+                format!(
+                    "{} of {} in all, in {}",
+                    counted(state.files.len() as u64, "file"),
+                    HumanBytes(bytes),
+                    folder.exports().display()
+                ),
+            )
         }),
     ];
     context.console.print(format!("{}: {words}", identity.table));

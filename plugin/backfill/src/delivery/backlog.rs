@@ -1,147 +1,158 @@
-//! Watches what the subscriptions have yet to consume, counted in events.
+//! Watches what the subscriptions have yet to consume, counted in messages.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::Context;
-use engine::{Backoff, Locked, Progress, Shard};
+use engine::{Backoff, Locked, Progress};
 
-use super::Topic;
-use super::entry_counts::EntryCounts;
-use crate::pulsar::admin::{Admin, InternalStats, Stats, Subscription};
+use super::entry_counts::{EntryCounts, Sent};
+use super::topic::Topic;
+use crate::pulsar::Position;
+use crate::pulsar::admin::Admin;
+use crate::pulsar::stats::{InternalStats, Stats, SubscriptionStats};
 
-/// The longest pause between two looks while something waits on the backlog.
+/// The longest pause between two snapshots while something waits on the backlog.
 pub const POLL_PAUSE: Duration = Duration::from_millis(250);
 /// How often the backlog is read just to be shown.
 const GAUGE_PERIOD: Duration = Duration::from_secs(3);
 
-/// Each partition's stats, with what the broker had acknowledged to us just before.
+/// Each partition's stats, with what the broker had acknowledged to us just before they were read.
 pub struct BacklogSnapshot {
     pub stats: Vec<Stats>,
-    pub tallies: Vec<EntryCounts>,
+    pub counts: Vec<EntryCounts>,
 }
 
 impl BacklogSnapshot {
-    /// The events that the slowest subscription has yet to consume, if every `shards`th entry is ours.
+    /// The messages that the slowest subscription has yet to consume, if one entry in `shards` is ours.
     pub fn backlog(&self, shards: u64) -> u64 {
+        self.slowest(shards).map_or(0, |(_, messages)| messages)
+    }
+
+    /// The name of the subscription with the longest backlog, and that backlog.
+    pub fn slowest(&self, shards: u64) -> Option<(&str, u64)> {
         let mut by_name = HashMap::<&str, u64>::new();
-        for (stats, tally) in self.stats.iter().zip(&self.tallies) {
+        for (stats, counts) in self.stats.iter().zip(&self.counts) {
             for (name, subscription) in stats.durable() {
-                *by_name.entry(name).or_default() += tally.events_in(subscription.msg_backlog.div_ceil(shards));
+                *by_name.entry(name).or_default() += counts.messages_in(subscription.msg_backlog.div_ceil(shards));
             }
         }
-        by_name.into_values().max().unwrap_or(0)
+        by_name.into_iter().max_by_key(|&(name, messages)| (messages, name))
     }
 
     pub fn acknowledged(&self) -> u64 {
-        self.tallies.iter().map(|tally| tally.totals().1).sum()
+        self.counts.iter().map(|counts| counts.total().messages).sum()
     }
 
-    pub fn subscriptions(&self) -> impl Iterator<Item = (&String, &Subscription)> {
+    pub fn subscriptions(&self) -> impl Iterator<Item = (&String, &SubscriptionStats)> {
         self.stats.iter().flat_map(Stats::durable)
     }
-}
 
-/// What earlier runs sent, which may still be in the backlog.
-pub struct PriorRunCounts {
-    pub events: u64,
-    /// This run adds its own.
-    pub entries: Arc<AtomicU64>,
+    /// Names a subscription for a message about waiting, and says so if nobody reads it.
+    pub fn describe(&self, name: &str) -> String {
+        let has_consumers = self.subscriptions().any(|(other, one)| other == name && !one.consumers.is_empty());
+        format!("the subscription {name}{}", if has_consumers { "" } else { " (which has no consumers)" })
+    }
 }
 
 pub struct Backlog {
-    pub all_entries: Arc<AtomicU64>,
-    /// PriorRunCounts runs' entries and events in each partition.
-    earlier: (u64, u64),
     pub topic: Arc<Topic>,
-    tallies: Mutex<Vec<Arc<Mutex<EntryCounts>>>>,
+    /// How many messages the producers have been given.
+    pub handed_over: AtomicU64,
+    /// What earlier runs sent, which may still be in the backlog.
+    by_prior_runs: Sent,
+    /// One history for each partition.
+    counts: Mutex<Vec<EntryCounts>>,
     progress: Progress,
-    shards: u64,
-    /// How many entries had expired unread when we first looked, and when we last did.
-    expired: Mutex<Option<(u64, u64)>>,
 }
 
-/// A ledger and an entry in it.
-type Position = Option<(i64, i64)>;
+/// A subscription that has not consumed a partition through its end.
+#[derive(PartialEq)]
+struct Behind {
+    subscription: String,
+    consumed_through: Option<Position>,
+}
 
 impl Backlog {
-    pub fn new(topic: Arc<Topic>, progress: Progress, shard: Shard, earlier: PriorRunCounts) -> Backlog {
-        let parts = topic.survey().parts().len() as u64;
-        Backlog {
-            earlier: (earlier.entries.load(Relaxed).div_ceil(parts), earlier.events.div_ceil(parts)),
-            all_entries: earlier.entries,
-            tallies: Mutex::default(),
-            shards: shard.count().into(),
-            expired: Mutex::default(),
-            topic,
-            progress,
+    pub fn new(topic: Arc<Topic>, by_prior_runs: Sent, progress: Progress) -> Backlog {
+        let partitions = topic.info().partitions().len();
+        let in_each = |count: u64| count.div_ceil(partitions as u64);
+        let share = Sent { entries: in_each(by_prior_runs.entries), messages: in_each(by_prior_runs.messages) };
+        let counts = Mutex::new(vec![EntryCounts::after(share); partitions]);
+        Backlog { topic, handed_over: AtomicU64::new(0), by_prior_runs, counts, progress }
+    }
+
+    pub fn add(&self, partition: usize, sent: Sent) {
+        let mut counts = self.counts.locked();
+        if counts.len() <= partition {
+            counts.resize_with(partition + 1, EntryCounts::default);
         }
+        counts[partition].add(sent);
     }
 
-    pub fn add_partition(&self) -> Arc<Mutex<EntryCounts>> {
-        let tally = Arc::new(Mutex::new(EntryCounts::after(self.earlier)));
-        self.tallies.locked().push(tally.clone());
-        tally
+    /// What the broker has acknowledged to this run.
+    pub fn acknowledged(&self) -> Sent {
+        self.counts.locked().iter().map(EntryCounts::total).fold(Sent::default(), std::ops::Add::add)
     }
 
-    /// How many entries a TTL dropped unread while we watched.
-    pub fn expired(&self) -> u64 {
-        self.expired.locked().map_or(0, |(first, last)| last.saturating_sub(first))
+    pub fn acknowledged_with_prior_runs(&self) -> Sent {
+        self.by_prior_runs + self.acknowledged()
     }
 
-    pub async fn look(&self, admin: &Admin, with_age: bool) -> anyhow::Result<BacklogSnapshot> {
-        let parts = self.topic.survey().parts();
-        let mut tallies: Vec<EntryCounts> = self.tallies.locked().iter().map(|tally| tally.locked().clone()).collect();
-        tallies.resize_with(parts.len(), EntryCounts::default);
-        let stats = admin.stats(&parts, with_age).await?.into_iter().map(Option::unwrap_or_default).collect();
-        let look = BacklogSnapshot { stats, tallies };
-        let expired = look.subscriptions().map(|(_, subscription)| subscription.total_msg_expired).sum();
-        self.expired.locked().get_or_insert((expired, expired)).1 = expired;
-        self.progress.gauge("backlog", "events").set(look.backlog(self.shards) * self.shards);
-        Ok(look)
+    pub fn in_flight(&self, snapshot: &BacklogSnapshot) -> u64 {
+        self.handed_over.load(Relaxed).saturating_sub(snapshot.acknowledged())
     }
 
-    /// Keeps the survey and the gauge fresh. Ends only if the topic becomes unfit.
-    pub async fn watch(self: Arc<Self>) -> anyhow::Result<()> {
-        let show_backlog = async {
-            loop {
-                tokio::time::sleep(GAUGE_PERIOD).await;
-                if let Some(admin) = &self.topic.survey().admin {
-                    let _ = self.look(admin, false).await;
-                }
-            }
-        };
-        tokio::select! {
-            unfit = self.topic.keep_fresh() => unfit.map(drop),
-            never = show_backlog => never,
-        }
+    /// `with_age` also asks when each oldest unread message was published, which costs the broker a read.
+    pub async fn snapshot(&self, admin: &Admin, with_age: bool) -> anyhow::Result<BacklogSnapshot> {
+        let (partitions, settings) = (self.topic.info().partitions(), &self.topic.settings);
+        let mut counts = self.counts.locked().clone();
+        counts.resize_with(partitions.len(), EntryCounts::default);
+        let narrow =
+            |stats: Option<Stats>| stats.unwrap_or_default().narrowed_to(settings.send.subscription.as_deref());
+        let stats = admin.stats(&partitions, with_age).await?.into_iter().map(narrow).collect();
+        let (snapshot, shards) = (BacklogSnapshot { stats, counts }, u64::from(settings.shard.count()));
+        self.progress.gauge("backlog", "events").set(snapshot.backlog(shards) * shards);
+        Ok(snapshot)
     }
 
-    /// Waits until every subscription has consumed what the topic holds now. Live events may keep its backlog above zero.
-    pub async fn wait_until_consumed(&self, max_stall: Duration) -> anyhow::Result<()> {
-        let survey = self.topic.survey();
-        let (admin, parts) = (survey.admin.as_ref().context("--wait needs Pulsar's REST API")?, survey.parts());
-        let (meter, backoff) = (self.progress.meter("consumed", "events"), Backoff::new(max_stall));
-        let (mut start, mut drained, mut was_behind) = (None, 0, Vec::new());
+    /// Keeps the backlog's gauge up to date, and never returns.
+    pub async fn keep_showing(&self) {
         loop {
-            let awaited = match tokio::try_join!(self.look(admin, false), admin.internal_stats(&parts)) {
-                Ok((look, internals)) => {
-                    let ends = || internals.iter().map(|part| position(&part.last_confirmed_entry)).collect::<Vec<_>>();
-                    let (ends, total) = start.get_or_insert_with(|| (ends(), look.backlog(1)));
-                    let behind = behind(&look, &internals, ends);
-                    let left = if behind.is_empty() { 0 } else { look.backlog(1) };
+            tokio::time::sleep(GAUGE_PERIOD).await;
+            if let Ok(admin) = &self.topic.info().admin {
+                let _ = self.snapshot(admin, false).await;
+            }
+        }
+    }
+
+    /// Waits until every subscription has consumed what the topic holds now. Other producers may keep the backlog
+    /// above zero.
+    pub async fn wait_until_consumed(&self) -> anyhow::Result<()> {
+        let info = self.topic.info();
+        let (admin, partitions) = (info.admin.clone()?, info.partitions());
+        let (meter, backoff) = (self.progress.meter("consumed", "events"), Backoff::new(self.topic.settings.max_stall));
+        let (mut ends, mut total, mut drained, mut was_behind) = (None, 0, 0, Vec::new());
+        loop {
+            let awaited = match tokio::try_join!(self.snapshot(&admin, false), admin.internal_stats(&partitions)) {
+                Ok((snapshot, internals)) => {
+                    let ends = ends.get_or_insert_with(|| {
+                        total = snapshot.backlog(1).max(self.acknowledged().messages);
+                        internals.iter().map(|partition| partition.last_confirmed_entry).collect::<Vec<_>>()
+                    });
+                    let behind = behind(&snapshot, &internals, ends);
+                    let left = if behind.is_empty() { 0 } else { snapshot.backlog(1) };
                     let more = total.saturating_sub(left).saturating_sub(drained);
                     drained += more;
                     meter.add(more);
-                    meter.set_share(drained as f64 / *total as f64);
+                    meter.set_share(drained as f64 / total as f64);
                     if more > 0 || behind != was_behind {
                         backoff.progressed();
                     }
                     was_behind = behind;
-                    let Some((name, _)) = was_behind.first() else { return Ok(()) };
-                    format!("the subscription {name} to consume the last event")
+                    let Some(first) = was_behind.first() else { return Ok(()) };
+                    format!("{} to consume the last message", snapshot.describe(&first.subscription))
                 }
                 Err(error) => format!("Pulsar to show the backlog: {error:#}"),
             };
@@ -151,21 +162,15 @@ impl Backlog {
     }
 }
 
-/// The subscriptions that have not consumed some partition through its end, and how far they have.
-fn behind(look: &BacklogSnapshot, internals: &[InternalStats], ends: &[Position]) -> Vec<(String, Position)> {
+fn behind(snapshot: &BacklogSnapshot, internals: &[InternalStats], ends: &[Position]) -> Vec<Behind> {
     let mut behind = Vec::new();
-    for ((stats, internal), end) in look.stats.iter().zip(internals).zip(ends) {
+    for ((stats, internal), end) in snapshot.stats.iter().zip(internals).zip(ends) {
         for (name, _) in stats.durable().filter(|(_, subscription)| subscription.msg_backlog > 0) {
-            let cursor =
-                internal.cursors.get(&url::form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>());
-            let consumed = cursor.and_then(|cursor| position(&cursor.mark_delete_position));
-            behind.extend((consumed < *end).then(|| (name.clone(), consumed)));
+            let consumed_through = internal.cursor(name).map(|cursor| cursor.mark_delete_position);
+            if consumed_through < Some(*end) {
+                behind.push(Behind { subscription: name.clone(), consumed_through });
+            }
         }
     }
     behind
-}
-
-fn position(text: &str) -> Position {
-    let (ledger, entry) = text.split_once(':')?;
-    Some((ledger.parse().ok()?, entry.parse().ok()?))
 }

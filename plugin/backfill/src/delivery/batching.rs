@@ -6,19 +6,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::options::BatchingMode;
-use crate::format::route::KeySharedHashMode;
+use super::settings::BatchingMode;
 use crate::pulsar::TopicName;
-use crate::pulsar::admin::{Admin, HttpError, Stats, each};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Batching {
-    /// One key an entry.
-    Off,
-    /// Each batch holds keys of one slot.
-    BySlot(KeySharedHashMode),
-    Full,
-}
+use crate::pulsar::admin::{Admin, HttpError, each};
+use crate::pulsar::hashing::{Batching, KeySharedHashMode};
+use crate::pulsar::stats::Stats;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
@@ -26,18 +18,8 @@ pub struct Decision {
     pub reason: String,
 }
 
-impl Batching {
-    pub fn name(self) -> &'static str {
-        match self {
-            Batching::Off => "off",
-            Batching::BySlot(_) => "slot",
-            Batching::Full => "full",
-        }
-    }
-
-    fn because(self, reason: impl Into<String>) -> Decision {
-        Decision { batching: self, reason: reason.into() }
-    }
+fn decided(batching: Batching, reason: impl Into<String>) -> Decision {
+    Decision { batching, reason: reason.into() }
 }
 
 impl fmt::Display for Decision {
@@ -51,39 +33,43 @@ impl fmt::Display for Decision {
     }
 }
 
-/// `topic` is the REST API with the stats of each part, if they could be read.
-pub async fn decide(mode: BatchingMode, parts: &[TopicName], topic: Option<(&Admin, &[Stats])>) -> Decision {
+/// `topic` is the REST API with the stats of each partition, if they could be read.
+pub async fn decide(mode: BatchingMode, partitions: &[TopicName], topic: Option<(&Admin, &[Stats])>) -> Decision {
     match (mode, topic) {
-        (BatchingMode::Off, _) => Batching::Off.because("of --batching off"),
+        (BatchingMode::Off, _) => decided(Batching::Off, "of --batching off"),
         (BatchingMode::Full, _) => {
-            Batching::Full.because("of --batching full, which can split a key from its live events under Key_Shared")
+            decided(Batching::Full, "of --batching full, which can split a key from its live events under Key_Shared")
         }
-        (BatchingMode::Auto, None) => Batching::Off.because("the topic's subscriptions cannot be seen"),
+        (BatchingMode::Auto, None) => decided(Batching::Off, "the topic's subscriptions cannot be seen"),
         (BatchingMode::Auto, Some((admin, stats))) => match by_subscriptions(stats) {
             Some(decision) => decision,
-            None => match owners(admin, parts).await {
+            None => match owners(admin, partitions).await {
                 Ok(brokers) => by_brokers(&brokers),
-                Err(error) if HttpError::is_lasting(&error) => Batching::Off.because(format!(
-                    "the brokers' Key_Shared settings cannot be read: {error:#}; a superuser role would allow batches"
-                )),
+                Err(error) if HttpError::is_lasting(&error) => decided(
+                    Batching::Off,
+                    format!(
+                        "the brokers' Key_Shared settings cannot be read: {error:#}; a superuser role would allow batches"
+                    ),
+                ),
                 Err(error) => {
-                    Batching::Off.because(format!("the brokers' Key_Shared settings cannot be read: {error:#}"))
+                    decided(Batching::Off, format!("the brokers' Key_Shared settings cannot be read: {error:#}"))
                 }
             },
         },
     }
 }
 
-fn by_subscriptions(parts: &[Stats]) -> Option<Decision> {
-    let mut all = parts.iter().flat_map(|part| part.subscriptions.values());
-    let is_read =
-        |part: &Stats| part.durable().next().is_some() && part.durable().all(|(_, one)| !one.consumers.is_empty());
-    if parts.iter().any(|part| !part.replication.is_empty()) {
-        Some(Batching::Off.because("the topic is geo-replicated, and the other clusters' consumers cannot be seen"))
-    } else if parts.iter().all(is_read) && all.clone().all(|one| one.kind.as_deref() != Some("Key_Shared")) {
-        Some(Batching::Full.because("every subscription has consumers and none is Key_Shared"))
+fn by_subscriptions(partitions: &[Stats]) -> Option<Decision> {
+    let mut all = partitions.iter().flat_map(|partition| partition.subscriptions.values());
+    let is_read = |partition: &Stats| {
+        partition.durable().next().is_some() && partition.durable().all(|(_, one)| !one.consumers.is_empty())
+    };
+    if partitions.iter().any(|partition| !partition.replication.is_empty()) {
+        Some(decided(Batching::Off, "the topic is geo-replicated, and the other clusters' consumers cannot be seen"))
+    } else if partitions.iter().all(is_read) && all.clone().all(|one| one.kind.as_deref() != Some("Key_Shared")) {
+        Some(decided(Batching::Full, "every subscription has consumers and none is Key_Shared"))
     } else if all.any(|one| one.key_shared_mode.as_deref() == Some("STICKY")) {
-        Some(Batching::Off.because("a Key_Shared subscription uses sticky hash ranges"))
+        Some(decided(Batching::Off, "a Key_Shared subscription uses sticky hash ranges"))
     } else {
         None
     }
@@ -95,7 +81,7 @@ struct Broker {
 }
 
 impl Broker {
-    fn slots(&self) -> Result<KeySharedHashMode, String> {
+    fn hash_mode(&self) -> Result<KeySharedHashMode, String> {
         let major: u32 = self.version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
         let setting = |name: &str| self.settings.get(name).map(|value| value == "true");
         match setting("subscriptionKeySharedUseConsistentHashing") {
@@ -111,21 +97,22 @@ impl Broker {
 }
 
 fn by_brokers(brokers: &[Broker]) -> Decision {
-    match brokers.iter().map(Broker::slots).collect::<Result<Vec<_>, _>>().as_deref() {
-        Ok([first, rest @ ..]) if rest.iter().all(|slots| slots == first) => Batching::BySlot(*first).because(format!(
-            "Pulsar {} gives all keys of one hash slot to the same Key_Shared consumer",
-            brokers[0].version
-        )),
-        Ok(_) => Batching::Off.because("the brokers that own the partitions differ in their Key_Shared settings"),
-        Err(reason) => Batching::Off.because(reason),
+    match brokers.iter().map(Broker::hash_mode).collect::<Result<Vec<_>, _>>().as_deref() {
+        Ok([first, rest @ ..]) if rest.iter().all(|mode| mode == first) => decided(
+            Batching::BySlot(*first),
+            format!("Pulsar {} gives all keys of one hash slot to the same Key_Shared consumer", brokers[0].version),
+        ),
+        Ok(_) => decided(Batching::Off, "the brokers that own the partitions differ in their Key_Shared settings"),
+        Err(reason) => decided(Batching::Off, reason),
     }
 }
 
-async fn owners(admin: &Admin, parts: &[TopicName]) -> anyhow::Result<Vec<Broker>> {
+async fn owners(admin: &Admin, partitions: &[TopicName]) -> anyhow::Result<Vec<Broker>> {
     // A lone broker is reached through the URL that we were given, even if it advertises an address that we cannot reach.
     let mut owners = vec![admin.clone()];
     if !matches!(admin.get::<Vec<String>>(&["brokers"], "").await.as_deref(), Ok([_])) {
-        owners = each(parts.len(), async |index| admin.of_broker(&admin.lookup(&parts[index], None).await?)).await?;
+        owners = each(partitions.len(), async |index| admin.of_broker(&admin.lookup(&partitions[index], None).await?))
+            .await?;
         owners.sort_by(|a, b| a.urls.cmp(&b.urls));
         owners.dedup_by(|a, b| a.urls == b.urls);
     }
@@ -136,12 +123,6 @@ async fn owners(admin: &Admin, parts: &[TopicName]) -> anyhow::Result<Vec<Broker
         Ok(Broker { version: version.trim().trim_matches('"').to_owned(), settings })
     };
     each(owners.len(), describe).await
-}
-
-impl Admin {
-    pub async fn broker_settings(&self) -> anyhow::Result<BTreeMap<String, String>> {
-        self.get(&["brokers", "configuration", "runtime"], "").await
-    }
 }
 
 #[cfg(test)]
@@ -175,16 +156,17 @@ mod tests {
 
     #[test]
     fn full_batches_need_connected_consumers_on_every_partition() {
-        let part =
+        let partition =
             |subscription| serde_json::from_value::<Stats>(json!({"subscriptions": {"s": subscription}})).unwrap();
-        let failover = part(json!({"durable": true, "type": "Failover", "consumers": [{}]}));
+        let failover = partition(json!({"durable": true, "type": "Failover", "consumers": [{}]}));
         let batching = |other| by_subscriptions(&[failover.clone(), other]).map(|decision| decision.batching);
         assert_eq!(batching(failover.clone()), Some(Batching::Full));
         assert_eq!(batching(Stats::default()), None);
-        assert_eq!(batching(part(json!({"durable": true, "type": "Failover"}))), None);
-        assert_eq!(batching(part(json!({"durable": true, "type": "Key_Shared", "consumers": [{}]}))), None);
-        assert_eq!(batching(part(json!({"type": "Key_Shared", "keySharedMode": "STICKY"}))), Some(Batching::Off));
-        let replicated = Stats { replication: [("west".into(), serde::de::IgnoredAny)].into(), ..failover.clone() };
+        assert_eq!(batching(partition(json!({"durable": true, "type": "Failover"}))), None);
+        assert_eq!(batching(partition(json!({"durable": true, "type": "Key_Shared", "consumers": [{}]}))), None);
+        assert_eq!(batching(partition(json!({"type": "Key_Shared", "keySharedMode": "STICKY"}))), Some(Batching::Off));
+        let mut replicated = failover.clone();
+        replicated.replication.insert("west".into(), serde::de::IgnoredAny);
         assert_eq!(batching(replicated), Some(Batching::Off));
     }
 }

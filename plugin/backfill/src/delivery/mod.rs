@@ -1,17 +1,25 @@
-//! Decides whether a topic will keep our messages, and how fast and in what batches to send them.
+//! Decides whether a topic will keep our messages, sends them at a pace and in batches that are safe, and notices when
+//! the broker drops some unread. It knows nothing of Cassandra.
 
-pub mod backlog;
+mod backlog;
 mod batching;
-pub mod entry_counts;
+mod checks;
+mod cursors;
+mod entry_counts;
 mod limits;
-pub mod options;
+mod loss_monitor;
 mod pacing;
 mod publisher;
+mod settings;
 mod topic;
 mod topic_info;
 
-pub use backlog::PriorRunCounts;
-pub use batching::Batching;
-pub use publisher::{Pacing, Publisher, Unacknowledged};
+pub use backlog::Backlog;
+pub use checks::{TopicRequirements, check_topic, missing_topic};
+pub use cursors::{CursorSnapshot, Loss};
+pub use entry_counts::Sent;
+pub use loss_monitor::LossMonitor;
+pub use publisher::Publisher;
+pub use settings::{BatchingMode, DeliverySettings, SendOptions};
 pub use topic::Topic;
-pub use topic_info::{TopicInfo, TopicRequirements};
+pub use topic_info::TopicInfo;

@@ -1,132 +1,163 @@
-//! Routes events to their partitions' producers, at the pace that the rate limit and the backlog allow.
+//! Routes messages to their partitions' producers, at the pace that the rate limits and the backlog allow.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use cql::Partitioner;
-use engine::{Backoff, Meter, Progress, RateLimit, Shard};
+use engine::{Backoff, Meter, Progress, ThroughputLimit};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use super::Topic;
-use super::backlog::{Backlog, POLL_PAUSE, PriorRunCounts};
-use super::pacing::Pacer;
-use crate::format::{Event, route};
-use crate::pulsar::max_stored_bytes;
-use crate::pulsar::producer::{PendingMessages, Producer};
+use super::backlog::{Backlog, POLL_PAUSE};
+use super::entry_counts::Sent;
+use super::pacing::{Deadline, Pacer};
+use super::topic::Topic;
+use crate::pulsar::Message;
+use crate::pulsar::entry::EntryLimits;
+use crate::pulsar::producer::{PendingMessages, Producer, ProducerOwner, Unacknowledged};
 
-/// How many bytes of events may be with the producers. They take well under a second to drain when a run is stopped.
-const ROOM_BYTES: usize = 4 << 20;
-const SLICE_BYTES: usize = ROOM_BYTES / 4;
-/// An allowance lapses, because live events fill the backlog too.
+/// How many bytes of messages may be with the producers. They take well under a second to drain when a run is stopped.
+const MAX_PENDING_BYTES: usize = 4 << 20;
+/// Messages are handed over in slices that take about this many bytes in the topic.
+const SLICE_BYTES: u64 = 4 << 20;
+/// An allowance lapses, because other producers fill the backlog too.
 const ALLOWANCE_LIFE: Duration = Duration::from_secs(1);
-
-/// How many keys of one [`Publisher::send`] the broker has yet to acknowledge.
-pub type Unacknowledged = Arc<AtomicU64>;
-
-pub struct Pacing {
-    pub rows_per_second: f64,
-    pub shard: Shard,
-    pub max_stall: Duration,
-}
+/// The share of a topic's publish rate limit that we take. The rest is for live changes.
+const PUBLISH_RATE_SHARE: f64 = 0.8;
 
 pub struct Publisher {
     backlog: Arc<Backlog>,
-    partitioner: Option<Partitioner>,
-    max_stall: Duration,
     sent: Meter,
     producers: Vec<mpsc::UnboundedSender<PendingMessages>>,
     tasks: JoinSet<anyhow::Result<()>>,
-    /// Surveys the topic and reads its backlog.
-    watcher: JoinSet<anyhow::Result<()>>,
-    room: Arc<Semaphore>,
-    rate: RateLimit,
+    /// The task that keeps the topic's info and the backlog's gauge fresh. It ends when this is dropped.
+    _upkeep: JoinSet<()>,
+    memory_permits: Arc<Semaphore>,
+    rates: Rates,
+    rate_limit: ThroughputLimit,
     pacer: Pacer,
-    /// Events that may go without another look at the backlog, until when, and if no larger than what.
-    allowance: (u64, Instant, u64),
-    handed_over: u64,
-    /// The limits that the user has been told of.
-    said: Vec<String>,
+    allowance: SendAllowance,
+    /// The waits that the user has been told of.
+    announced: BTreeSet<String>,
+}
+
+/// What may be sent without another snapshot of the backlog.
+struct SendAllowance {
+    messages: u64,
+    expires_at: Instant,
+    max_message_bytes: u64,
+}
+
+/// Zero means no limit.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Rates {
+    messages_per_second: f64,
+    bytes_per_second: f64,
+}
+
+/// Connects one partition's producer with the topic's info and counts.
+struct PartitionOwner {
+    backlog: Arc<Backlog>,
+    partition: usize,
+    sent: Meter,
+}
+
+impl ProducerOwner for PartitionOwner {
+    fn entry_limits(&self) -> EntryLimits {
+        self.backlog.topic.entry_limits()
+    }
+
+    async fn reconnected(&self) {
+        self.backlog.topic.refresh().await
+    }
+
+    fn acknowledged(&self, entries: u64, messages: u64) {
+        self.backlog.add(self.partition, Sent { entries, messages });
+        self.sent.add(messages);
+    }
 }
 
 impl Publisher {
-    pub fn start(
-        topic: Arc<Topic>,
-        partitioner: Option<Partitioner>,
-        pacing: Pacing,
-        earlier: PriorRunCounts,
-        progress: &Progress,
-    ) -> Publisher {
-        let Pacing { rows_per_second, shard, max_stall } = pacing;
-        let pacer = Pacer::new(topic.options.max_backlog, shard.count());
-        let backlog = Arc::new(Backlog::new(topic, progress.clone(), shard, earlier));
+    /// `sent` counts each acknowledged message, and `progress` shows the backlog.
+    pub fn start(topic: Arc<Topic>, by_prior_runs: Sent, sent: Meter, progress: Progress) -> Publisher {
+        let pacer = Pacer::new(&topic.settings, topic.producers.name_prefix.clone());
+        let backlog = Arc::new(Backlog::new(topic, by_prior_runs, progress));
+        let watched = backlog.clone();
+        let upkeep = async move {
+            tokio::join!(watched.topic.keep_fresh(), watched.keep_showing());
+        };
         let mut publisher = Publisher {
-            watcher: JoinSet::from_iter([backlog.clone().watch()]),
             backlog,
-            partitioner,
-            max_stall,
-            sent: progress.meter("sent", "keys"),
+            sent,
             producers: Vec::new(),
             tasks: JoinSet::new(),
-            room: Arc::new(Semaphore::new(ROOM_BYTES)),
-            rate: RateLimit::per_second(rows_per_second),
+            _upkeep: JoinSet::from_iter([upkeep]),
+            memory_permits: Arc::new(Semaphore::new(MAX_PENDING_BYTES)),
+            rates: Rates::default(),
+            rate_limit: ThroughputLimit::per_second(0.0, 0.0),
             pacer,
-            allowance: (0, Instant::now(), 0),
-            handed_over: 0,
-            said: Vec::new(),
+            allowance: SendAllowance { messages: 0, expires_at: Instant::now(), max_message_bytes: 0 },
+            announced: BTreeSet::new(),
         };
-        publisher.start_producers();
+        publisher.follow_topic();
         publisher
     }
 
-    /// Hands events to the producers in the given order. Events that are to share a batch must be neighbours.
-    pub async fn send(&mut self, mut events: &[Event<'_>], unacknowledged: &Unacknowledged) -> anyhow::Result<()> {
-        let longest = events.iter().map(|event| event.key().len()).max().unwrap_or(0);
-        let max_at_once = (SLICE_BYTES / (longest + 1)).max(1) as u64;
-        let mut scratch = Vec::new();
-        while !events.is_empty() {
-            let wanted = max_at_once.min(self.rate.portion()).min(events.len() as u64);
-            let slice = events
-                .split_off(..self.admit(wanted, max_stored_bytes(longest)).await? as usize)
-                .expect("no more than wanted");
-            self.rate.acquire(slice.len() as u64).await;
-            let bytes: usize = slice.iter().map(|event| event.bytes().len()).sum();
-            let room = self.room.clone().acquire_many_owned(bytes.min(ROOM_BYTES) as u32);
-            let room = Arc::new(self.unless_failed(room).await??);
+    pub fn backlog(&self) -> Arc<Backlog> {
+        self.backlog.clone()
+    }
 
-            self.start_producers();
-            let partitions = self.producers.len();
-            let mut loads: Vec<Vec<u8>> = (0..partitions).map(|_| Vec::with_capacity(bytes / partitions)).collect();
-            for event in slice {
-                let partition = route::partition(*event, self.partitioner, partitions as u32, &mut scratch);
-                loads[partition as usize].extend_from_slice(event.bytes());
+    /// Hands messages to the producers in the given order. Messages that are to share a batch must be neighbours.
+    pub async fn send(&mut self, mut messages: &[Message<'_>], unacknowledged: &Unacknowledged) -> anyhow::Result<()> {
+        let template = self.backlog.topic.producers.template.clone();
+        while !messages.is_empty() {
+            self.follow_topic();
+            let (mut wanted, mut stored, mut largest) = (0, 0, 0);
+            for message in messages {
+                let bytes = template.stored_bytes(*message);
+                (wanted, stored, largest) = (wanted + 1, stored + bytes, largest.max(bytes));
+                if stored >= SLICE_BYTES || self.rate_limit.fills_portion(wanted, stored) {
+                    break;
+                }
             }
-            for (producer, events) in self.producers.iter().zip(loads).filter(|(_, events)| !events.is_empty()) {
-                // A producer that has ended leaves its keys unacknowledged, and its error for `unless_failed`.
-                let _ = producer.send(PendingMessages {
-                    events,
-                    unacknowledged: unacknowledged.clone(),
-                    _room: room.clone(),
-                });
-            }
-            self.handed_over += slice.len() as u64;
+            let admitted = self.admit(wanted, largest).await?;
+            let slice = messages.split_off(..admitted as usize).expect("no more are admitted than wanted");
+            self.rate_limit.acquire(admitted, stored / wanted * admitted).await;
+            self.hand_over(slice, unacknowledged).await?;
         }
         Ok(())
     }
 
-    /// Awaits `work`, unless a producer or the watcher fails first.
-    pub async fn unless_failed<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
-        let ended = tokio::select! {
-            biased;
-            Some(ended) = self.tasks.join_next() => ended,
-            Some(ended) = self.watcher.join_next() => ended,
-            done = work => return Ok(done),
-        };
-        Err(engine::joined(ended).expect_err("a task ends early only by an error"))
+    async fn hand_over(&mut self, messages: &[Message<'_>], unacknowledged: &Unacknowledged) -> anyhow::Result<()> {
+        let bytes: usize = messages.iter().map(|message| message.bytes().len()).sum();
+        let permits = self.memory_permits.clone().acquire_many_owned(bytes.min(MAX_PENDING_BYTES / 2) as u32);
+        let permits = Arc::new(self.unless_failed(permits).await??);
+        let partitions = self.producers.len();
+        let mut routed: Vec<Vec<u8>> = (0..partitions).map(|_| Vec::with_capacity(bytes / partitions)).collect();
+        for message in messages {
+            let partition = if partitions == 1 { 0 } else { message.route() % partitions as u32 };
+            routed[partition as usize].extend_from_slice(message.bytes());
+        }
+        self.backlog.handed_over.fetch_add(messages.len() as u64, Relaxed);
+        for (producer, messages) in self.producers.iter().zip(routed).filter(|(_, messages)| !messages.is_empty()) {
+            let (unacknowledged, _memory_permits) = (unacknowledged.clone(), permits.clone());
+            // A producer that has ended leaves its messages unacknowledged, and its error for `unless_failed`.
+            let _ = producer.send(PendingMessages { messages, unacknowledged, _memory_permits });
+        }
+        Ok(())
     }
 
-    /// Takes no more events, and waits until those that were handed over are acknowledged.
+    /// Awaits `work`, unless a producer fails first.
+    pub async fn unless_failed<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
+        tokio::select! {
+            biased;
+            Some(ended) = self.tasks.join_next() => Err(engine::joined(ended).expect_err("a producer ends early only by an error")),
+            done = work => Ok(done),
+        }
+    }
+
+    /// Takes no more messages, and waits until those that were handed over are acknowledged.
     pub async fn drain(&mut self) -> anyhow::Result<()> {
         self.producers.clear();
         while let Some(ended) = self.tasks.join_next().await {
@@ -135,67 +166,102 @@ impl Publisher {
         Ok(())
     }
 
-    pub fn backlog(&self) -> &Backlog {
-        &self.backlog
+    /// Waits for the consumers if the user asked for that, or if a limit could drop what they have not read yet.
+    pub async fn wait_while_at_risk(&self) -> anyhow::Result<()> {
+        let topic = &self.backlog.topic;
+        let send = &topic.settings.send;
+        if !send.wait {
+            topic.refresh().await;
+            let info = topic.info();
+            let is_unattended = info.subscriptions().any(|(_, one)| one.consumers.is_empty());
+            match Deadline::too_near_to_leave(&info.limits, is_unattended, send.skip_topic_checks) {
+                Some(limit) if info.subscriptions().next().is_some() => {
+                    tracing::info!("Waiting until {} is consumed, because {limit} could drop messages", info.name);
+                }
+                _ => return Ok(()),
+            }
+        }
+        self.backlog.wait_until_consumed().await
     }
 
-    /// One producer for each partition, those that were added since the last call included.
-    fn start_producers(&mut self) {
-        let survey = self.backlog.topic.survey();
-        if survey.partitions.max(1) as usize > self.producers.len() {
-            for part in survey.parts().into_iter().skip(self.producers.len()) {
+    /// Starts a producer for each new partition, and takes up the topic's current publish rate limit.
+    fn follow_topic(&mut self) {
+        let topic = &self.backlog.topic;
+        let info = topic.info();
+        let count = info.partition_count.max(1);
+        if count as usize > self.producers.len() {
+            for (partition, name) in info.partitions().into_iter().enumerate().skip(self.producers.len()) {
                 let (sender, receiver) = mpsc::unbounded_channel();
+                let owner = PartitionOwner { backlog: self.backlog.clone(), partition, sent: self.sent.clone() };
                 self.producers.push(sender);
-                self.tasks.spawn(Producer::new(&self.backlog, part, self.sent.clone(), self.max_stall).run(receiver));
+                self.tasks.spawn(Producer::new(topic.producers.clone(), name, owner).run(receiver));
             }
+        }
+        let ours = |limit: u64| topic.settings.shard.share_of(limit as f64 * f64::from(count) * PUBLISH_RATE_SHARE);
+        let asked = Some(topic.settings.messages_per_second).filter(|rate| *rate > 0.0);
+        let rates = Rates {
+            messages_per_second: info
+                .limits
+                .messages_per_second
+                .map(ours)
+                .into_iter()
+                .chain(asked)
+                .reduce(f64::min)
+                .unwrap_or(0.0),
+            bytes_per_second: info.limits.bytes_per_second.map_or(0.0, ours),
+        };
+        if rates != self.rates {
+            if info.limits.messages_per_second.or(info.limits.bytes_per_second).is_some() {
+                tracing::info!("Throttling to stay under the publish rate limit of {}", info.name);
+            }
+            self.rate_limit = ThroughputLimit::per_second(rates.messages_per_second, rates.bytes_per_second);
+            self.rates = rates;
         }
     }
 
-    /// Waits until some of the `wanted` events may go, and returns how many.
-    async fn admit(&mut self, wanted: u64, event_bytes: u64) -> anyhow::Result<u64> {
-        let (backoff, mut min_backlog) = (Backoff::new(self.max_stall), u64::MAX);
+    /// Waits until some of the `wanted` messages may go, and returns how many.
+    async fn admit(&mut self, wanted: u64, message_bytes: u64) -> anyhow::Result<u64> {
+        let backlog = self.backlog.clone();
+        let (backoff, mut shortest_backlog) = (Backoff::new(backlog.topic.settings.max_stall), None);
         loop {
-            let survey = self.backlog.topic.survey();
-            let Some(admin) = survey.admin.as_ref().filter(|_| self.pacer.is_bound_by(&survey.limits)) else {
+            let info = backlog.topic.info();
+            let Some(admin) = info.admin.as_ref().ok().filter(|_| self.pacer.is_bound_by(&info.limits)) else {
                 return Ok(wanted);
             };
-            let (left, until, largest) = &mut self.allowance;
-            if *left > 0 && Instant::now() < *until && event_bytes <= *largest {
+            let SendAllowance { messages: left, expires_at, max_message_bytes } = &mut self.allowance;
+            if *left > 0 && Instant::now() < *expires_at && message_bytes <= *max_message_bytes {
                 let admitted = wanted.min(*left);
                 *left -= admitted;
                 return Ok(admitted);
             }
-            let backlog = self.backlog.clone();
-            let awaited = match self.unless_failed(backlog.look(admin, survey.limits.age.is_some())).await? {
-                Ok(look) => {
-                    let allowance = self.pacer.allowance(&survey.limits, &look, self.handed_over, event_bytes);
-                    let events = allowance.as_ref().map_or(u64::MAX, |allowance| allowance.events);
-                    self.allowance = (events, Instant::now() + ALLOWANCE_LIFE, event_bytes);
-                    // A long backlog that shrinks is no stall.
-                    let backlog = look.backlog(1);
-                    if backlog < min_backlog && std::mem::replace(&mut min_backlog, backlog) != u64::MAX {
+            let snapshot = backlog.snapshot(admin, self.pacer.needs_age(&info.limits));
+            let awaited = match self.unless_failed(snapshot).await? {
+                Ok(snapshot) => {
+                    let in_flight = backlog.in_flight(&snapshot);
+                    let allowance = self.pacer.allowance(&info.limits, &snapshot, in_flight, message_bytes);
+                    let messages = allowance.as_ref().map_or(u64::MAX, |allowance| allowance.messages);
+                    let expires_at = Instant::now() + ALLOWANCE_LIFE;
+                    self.allowance = SendAllowance { messages, expires_at, max_message_bytes: message_bytes };
+                    // A long backlog that shrinks is not a stall.
+                    let length = snapshot.backlog(1);
+                    if length < *shortest_backlog.get_or_insert(length) {
+                        shortest_backlog = Some(length);
                         backoff.progressed();
                     }
-                    let Some(allowance) = allowance.filter(|_| events < wanted) else { continue };
-                    let awaited = self.say_once(allowance.awaited);
-                    if events > backlog / 8 {
+                    let Some(allowance) = allowance.filter(|_| messages < wanted) else { continue };
+                    if self.announced.insert(allowance.awaited.clone()) {
+                        tracing::info!("Throttling: the run will at times wait for {}", allowance.awaited);
+                    }
+                    if messages > length / 8 {
                         continue;
                     }
-                    awaited
+                    allowance.awaited
                 }
                 Err(error) => format!("Pulsar to show the backlog: {error:#}"),
             };
-            // Even with a little allowed, a pause lets more gather, and spares the broker a request for every few events.
+            // Even with a little allowed, a pause lets more gather, and spares the broker a request for every few messages.
             let pause = backoff.waiting_for(awaited)?.min(POLL_PAUSE);
             self.unless_failed(tokio::time::sleep(pause)).await?;
         }
-    }
-
-    fn say_once(&mut self, awaited: String) -> String {
-        if !self.said.contains(&awaited) {
-            tracing::info!("Pacing: waiting at times for {awaited}");
-            self.said.push(awaited.clone());
-        }
-        awaited
     }
 }

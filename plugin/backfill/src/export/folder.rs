@@ -108,12 +108,6 @@ impl Folder {
         format!("EXPORT_{}_{}_{}", self.keyspace, self.table, started.strftime("%Y%m%d_%H%M%S_%3f"))
     }
 
-    /// When the export with this id began, if the id says.
-    pub fn date_of(export_id: &str) -> Option<jiff::civil::DateTime> {
-        let date = export_id.get(export_id.len().checked_sub(19)?..export_id.len() - 4)?;
-        jiff::civil::DateTime::strptime("%Y%m%d_%H%M%S", date).ok()
-    }
-
     /// The id of the finished export that the folder holds.
     pub fn read_marker(&self) -> anyhow::Result<Option<String>> {
         match std::fs::read_to_string(self.marker()) {

@@ -14,7 +14,7 @@ pub use folder::{Folder, NameFormat};
 pub use reader::Reader;
 pub use rejects::RejectsFile;
 use serde::{Deserialize, Serialize};
-pub use writer::{ExportFile, Writer, checksum};
+pub use writer::{ExportFile, Unsynced, Writer, checksum};
 
 /// Everything that decides what the files look like. A run is resumed only with the same.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use cql::Scalar;
 
+use super::avro::{write_bytes, write_long};
 use crate::table::{Key, Table};
 
 /// Why the event format cannot hold a key. The connector would read another row, or none and write a delete.
@@ -100,13 +101,4 @@ fn shortest(mut bytes: &[u8]) -> &[u8] {
         bytes = &bytes[1..];
     }
     bytes
-}
-
-pub fn write_long(value: i64, out: &mut Vec<u8>) {
-    prost::encoding::encode_varint(((value << 1) ^ (value >> 63)) as u64, out);
-}
-
-pub fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
-    write_long(bytes.len() as i64, out);
-    out.extend_from_slice(bytes);
 }

@@ -1,80 +1,78 @@
-//! The events topic's schema. Its text must equal the agent's byte for byte, or the broker stores a second version.
+//! Writes and compares schemas. A schema's text must equal the Java code's byte for byte, or the broker stores a second
+//! version.
+
+use std::collections::BTreeSet;
 
 use anyhow::ensure;
 use cql::Scalar;
 use pulsar::proto::{KeyValue, Schema, schema};
 use serde_json::Value;
 
+use super::avro::{self, AvroType};
 use crate::table::Table;
 
-const VALUE_SCHEMA: &str = concat!(
-    r#"{"type":"record","name":"MutationValue","namespace":"com.datastax.oss.cdc","fields":["#,
-    r#"{"name":"columns","type":["null",{"type":"array","items":"string","java-class":"[Ljava.lang.String;"}],"default":null},"#,
-    r#"{"name":"md5Digest","type":["null","string"],"default":null},"#,
-    r#"{"name":"nodeId","type":["null",{"type":"string","logicalType":"uuid"}],"default":null}]}"#,
-);
-const DECIMAL: &str = concat!(
-    r#"{"type":"record","name":"cql_decimal","namespace":"","#,
-    r#""fields":[{"name":"bigint","type":"bytes"},{"name":"scale","type":"int"}],"logicalType":"cql_decimal"}"#,
-);
-
-pub fn pulsar_schema(table: &Table) -> anyhow::Result<Schema> {
-    let mut schema_data = Vec::new();
-    for half in [key_schema(table)?.as_str(), VALUE_SCHEMA] {
-        schema_data.extend((half.len() as u32).to_be_bytes().into_iter().chain(half.bytes()));
-    }
-    let properties = [
-        ("key.schema.name", table.name.as_str()),
-        ("key.schema.properties", "{}"),
-        ("key.schema.type", "AVRO"),
-        ("kv.encoding.type", "SEPARATED"),
-        ("value.schema.name", ""),
-        ("value.schema.properties", r#"{"__alwaysAllowNull":"true","__jsr310ConversionEnabled":"false"}"#),
-        ("value.schema.type", "AVRO"),
-    ];
-    Ok(Schema {
-        name: "KeyValue".into(),
-        schema_data,
-        r#type: schema::Type::KeyValue.into(),
-        properties: properties.map(|(key, value)| KeyValue { key: key.into(), value: value.into() }).into(),
-    })
+/// Writes the types of one Avro schema, in which a named type is defined once and referred to after that.
+#[derive(Default)]
+pub struct SchemaWriter {
+    defined: BTreeSet<&'static str>,
 }
 
-pub fn key_schema(table: &Table) -> anyhow::Result<String> {
-    for name in table.column_names().chain([table.name.as_str()]) {
-        let is_avro_name = name.starts_with(|first: char| first.is_alphabetic() || first == '_')
-            && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
-        ensure!(is_avro_name, "{table} cannot have CDC events: Avro does not allow the name {name:?}");
-    }
-    let mut decimal = DECIMAL;
-    let mut fields = Vec::new();
-    for (index, column) in table.columns.iter().enumerate() {
-        let kind = match column.kind {
-            Scalar::Text | Scalar::Ascii | Scalar::Inet => r#""string""#,
-            Scalar::Boolean => r#""boolean""#,
-            Scalar::Blob => r#""bytes""#,
-            Scalar::TinyInt | Scalar::SmallInt | Scalar::Int => r#""int""#,
-            Scalar::BigInt => r#""long""#,
-            Scalar::Float => r#""float""#,
-            Scalar::Double => r#""double""#,
-            Scalar::Timestamp => r#"{"type":"long","logicalType":"timestamp-millis"}"#,
-            Scalar::Time => r#"{"type":"long","logicalType":"time-micros"}"#,
-            Scalar::Date => r#"{"type":"int","logicalType":"date"}"#,
-            Scalar::Uuid | Scalar::TimeUuid => r#"{"type":"string","logicalType":"uuid"}"#,
-            Scalar::Varint => r#"{"type":"bytes","logicalType":"cql_varint"}"#,
-            // A named type is defined once, and referred to after that.
-            Scalar::Decimal => std::mem::replace(&mut decimal, r#""cql_decimal""#),
-            Scalar::Duration => anyhow::bail!("key column {} of {table} is a duration", column.name),
+impl SchemaWriter {
+    pub fn scalar(&mut self, scalar: Scalar) -> String {
+        let (kind, logical_type) = avro::mapping(scalar);
+        let primitive = |name: &str| match logical_type {
+            Some(logical_type) => format!(r#"{{"type":"{name}","logicalType":"{logical_type}"}}"#),
+            None => format!(r#""{name}""#),
         };
-        let kind = if index < table.partition_columns { kind.to_owned() } else { format!(r#"["null",{kind}]"#) };
-        fields.push(format!(r#"{{"name":"{}","type":{kind}}}"#, column.name));
+        let mut record = |fields: &[(&str, &str)]| {
+            let name = logical_type.expect("a record is named after its logical type");
+            if !self.defined.insert(name) {
+                return format!(r#""{name}""#);
+            }
+            let fields: Vec<String> =
+                fields.iter().map(|(name, kind)| field(name, &format!(r#""{kind}""#), false)).collect();
+            format!(
+                r#"{{"type":"record","name":"{name}","namespace":"","fields":[{}],"logicalType":"{name}"}}"#,
+                fields.join(",")
+            )
+        };
+        match kind {
+            AvroType::String => primitive("string"),
+            AvroType::Bytes => primitive("bytes"),
+            AvroType::Boolean => primitive("boolean"),
+            AvroType::Int => primitive("int"),
+            AvroType::Long => primitive("long"),
+            AvroType::Float => primitive("float"),
+            AvroType::Double => primitive("double"),
+            AvroType::Decimal => record(&[("bigint", "bytes"), ("scale", "int")]),
+            AvroType::Duration => record(&[("months", "int"), ("days", "int"), ("nanoseconds", "long")]),
+        }
     }
-    Ok(format!(
-        r#"{{"type":"record","name":"{}","namespace":"{}","doc":"Primary key schema for table {table}","fields":[{}]}}"#,
-        table.name,
-        table.keyspace,
-        fields.join(",")
-    ))
+}
+
+pub fn field(name: &str, kind: &str, is_nullable: bool) -> String {
+    match is_nullable {
+        true => format!(r#"{{"name":"{name}","type":["null",{kind}]}}"#),
+        false => format!(r#"{{"name":"{name}","type":{kind}}}"#),
+    }
+}
+
+pub fn check_name(name: &str, table: &Table) -> anyhow::Result<()> {
+    let is_avro_name = name.starts_with(|first: char| first.is_alphabetic() || first == '_')
+        && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    ensure!(is_avro_name, "{table} cannot be streamed by CDC, because Avro does not allow the name {name:?}");
+    Ok(())
+}
+
+/// A KeyValue schema in which the key travels apart from the value.
+pub fn key_value(key: &str, value: &str, properties: &[(&str, &str)]) -> Schema {
+    let halves = [key, value].map(|half| (half.len() as u32).to_be_bytes().into_iter().chain(half.bytes()));
+    Schema {
+        name: "KeyValue".into(),
+        schema_data: halves.into_iter().flatten().collect(),
+        r#type: schema::Type::KeyValue.into(),
+        properties: properties.iter().map(|&(key, value)| KeyValue { key: key.into(), value: value.into() }).collect(),
+    }
 }
 
 /// How a topic's stored schema differs from ours in its key, if it does.

@@ -5,12 +5,15 @@ use cql::Scalar;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::*;
-use crate::table::Keys;
+use super::events::{EventKeyEncoder, key_schema};
+use super::key::Unsendable;
+use crate::table::{Keys, Table};
 
+/// Every run tries the same cases, unless `PROPTEST_RNG_SEED` names others.
 pub fn seeded() -> ProptestConfig {
+    let asked = ProptestConfig::default().rng_seed;
     ProptestConfig {
-        rng_seed: RngSeed::Fixed(2027),
+        rng_seed: if matches!(asked, RngSeed::Random) { RngSeed::Fixed(2027) } else { asked },
         cases: 1000,
         failure_persistence: None,
         ..ProptestConfig::default()
@@ -59,7 +62,7 @@ pub fn one_key<'a>(cells: impl IntoIterator<Item = Option<&'a [u8]>>) -> Keys {
 }
 
 fn avro(table: &Table, keys: &Keys) -> Result<Vec<u8>, Unsendable> {
-    Encoder::new(table).append(keys.get(0), &mut Vec::new()).map(|event| event.key().to_vec())
+    EventKeyEncoder::new(table).encode(keys.get(0)).map(|key| key.avro.to_vec())
 }
 
 proptest! {
@@ -70,7 +73,7 @@ proptest! {
         let table = Table::sample(&columns.iter().map(|column| column.0).collect::<Vec<_>>(), split.min(columns.len()));
         let bytes = avro(&table, &one_key(columns.iter().map(|column| Some(&column.1[..])))).unwrap();
         // Java finds the bare name `cql_decimal` outside the enclosing namespace; apache-avro does not.
-        let text = schema::key_schema(&table).unwrap().replace(r#""namespace":"","#, "");
+        let text = key_schema(&table).unwrap().replace(r#""namespace":"","#, "");
         let schema = apache_avro::Schema::parse_str(&text).unwrap();
         let mut rest = &bytes[..];
         let reader = apache_avro::reader::datum::GenericDatumReader::builder(&schema).build().unwrap();
@@ -81,12 +84,14 @@ proptest! {
         prop_assert!(rest.is_empty());
     }
 
+    /// The second key is the first with one bit changed, so that both are nearly always values of the type.
     #[test]
-    fn two_partitions_never_share_an_event(kind in prop::sample::select(&Table::KEY_TYPES[..]), a in prop::collection::vec(0..3u8, 0..9), b in prop::collection::vec(0..3u8, 0..9)) {
-        let table = Table::sample(&[kind], 1);
-        if let (Ok(first), Ok(second)) = (avro(&table, &one_key([Some(&a[..])])), avro(&table, &one_key([Some(&b[..])]))) {
-            prop_assert_eq!(first == second, a == b);
-        }
+    fn two_partitions_never_share_an_event((kind, first, _) in value_and_meaning(), byte: prop::sample::Index, bit in 0..8) {
+        prop_assume!(!first.is_empty());
+        let (table, mut second) = (Table::sample(&[kind], 1), first.clone());
+        *byte.get_mut(&mut second) ^= 1u8 << bit;
+        let [first, second] = [first, second].map(|value| avro(&table, &one_key([Some(&value[..])])));
+        prop_assert!(first.is_ok() && first != second);
     }
 }
 

@@ -1,126 +1,171 @@
-//! Holds events in memory until they can be sent in batches.
+//! Holds messages in memory until they can be sent in batches.
 //!
-//! Events are kept in bins by their slot, and the sender sweeps the bins round and round, emptying each in turn. So a
-//! batch draws on all that arrived during a whole round, which is twice what the memory holds at any moment.
+//! Messages wait in buckets by their slot. Flushes empty the buckets in turn, round after round, while pages keep
+//! arriving. So a batch draws on all that arrived during a whole round, which is twice what the memory holds at once.
 
 use std::time::{Duration, Instant};
 
-use crate::format::Event;
-use crate::format::route::KeySharedHashMode;
+use crate::journal::{BUCKETS, bucket_of};
+use crate::pulsar::Message;
+use crate::pulsar::hashing::KeySharedHashMode;
 
-pub const BINS: usize = 256;
 const BLOCK_BYTES: usize = 16 << 10;
-/// A flush takes several bins to reach this many keys, while that is a small share of all keys so far.
-const FLUSH_KEYS: u64 = 16_384;
-/// Below this many keys a second, one key an entry keeps up, and holding keys back gains nothing.
-const SLOW_KEYS_PER_SECOND: f64 = 50_000.0;
+/// A flush takes several buckets to reach this many messages, as long as that is a small share of all so far.
+const FLUSH_MESSAGES: u64 = 16_384;
+/// It takes no further bucket once it has this many bytes.
+const FLUSH_BYTES: usize = 4 << 20;
+/// Below this rate a broker keeps up with one message an entry, and holding messages back gains nothing.
+const SLOW_MESSAGES_PER_SECOND: f64 = 50_000.0;
 const SLOW_HOLD: Duration = Duration::from_secs(1);
 
-/// Each bin's slots are spread over the whole range, so that every flush feeds all consumers.
-pub fn bin_of(slots: KeySharedHashMode, event: Event<'_>) -> usize {
-    usize::from(slots.of(event)) % BINS
+/// How the buffer gathers messages.
+#[derive(Clone, Copy, Default)]
+pub struct BatchPolicy {
+    /// With a mode, the messages of each slot leave the buffer together.
+    pub hash_mode: Option<KeySharedHashMode>,
+    /// How long a message may wait for others.
+    pub hold: Duration,
+    pub max_bytes: usize,
 }
 
 #[derive(Default)]
-struct Bin {
+struct Bucket {
     blocks: Vec<Vec<u8>>,
-    keys: u64,
-    since: Option<Instant>,
+    message_count: u64,
+    oldest_arrival: Option<Instant>,
 }
 
 pub struct BatchBuffer {
-    bins: Vec<Bin>,
-    /// Emptied blocks. Reusing them keeps the allocator from growing a heap for each thread.
-    spare: Vec<Vec<u8>>,
-    pub slots: KeySharedHashMode,
-    /// How many bins have been swept. The next is `sweep % BINS`.
-    pub sweep: u64,
-    pub bytes: usize,
-    keys: u64,
-    keys_so_far: u64,
+    buckets: Vec<Bucket>,
+    /// Reusing emptied blocks keeps the allocator from growing a heap for each thread.
+    spare_blocks: Vec<Vec<u8>>,
+    policy: BatchPolicy,
+    /// The mode by which messages are put in buckets. It is the last one that a policy named.
+    hash_mode: KeySharedHashMode,
+    flush_position: u64,
+    bytes: usize,
+    message_count: u64,
+    messages_so_far: u64,
 }
 
-/// The contents of consecutive bins.
+/// The contents of consecutive buckets.
 pub struct Flush {
-    pub blocks: Vec<Vec<u8>>,
-    pub keys: u64,
-    /// The window's `sweep` after it.
-    pub sweep: u64,
+    blocks: Vec<Vec<u8>>,
+    hash_mode: Option<KeySharedHashMode>,
+    pub message_count: u64,
+    /// The buffer's flush position after this flush.
+    pub end_position: u64,
 }
 
 impl BatchBuffer {
-    pub fn new(slots: KeySharedHashMode) -> BatchBuffer {
-        let bins = (0..BINS).map(|_| Bin::default()).collect();
-        BatchBuffer { bins, spare: Vec::new(), slots, sweep: 0, bytes: 0, keys: 0, keys_so_far: 0 }
-    }
-
-    pub fn add(&mut self, events: &[u8]) {
-        let now = Instant::now();
-        for event in Event::all(events) {
-            let (bin, bytes) = (&mut self.bins[bin_of(self.slots, event)], event.bytes());
-            if bin.blocks.last().is_none_or(|block| block.capacity() - block.len() < bytes.len()) {
-                let mut block = self.spare.pop().unwrap_or_default();
-                block.reserve_exact(bytes.len().max(BLOCK_BYTES));
-                self.bytes += block.capacity();
-                bin.blocks.push(block);
-                bin.since.get_or_insert(now);
-            }
-            bin.blocks.last_mut().expect("a block has room").extend_from_slice(bytes);
-            bin.keys += 1;
-            self.keys += 1;
-            self.keys_so_far += 1;
+    pub fn new(policy: BatchPolicy) -> BatchBuffer {
+        BatchBuffer {
+            buckets: (0..BUCKETS).map(|_| Bucket::default()).collect(),
+            spare_blocks: Vec::new(),
+            hash_mode: policy.hash_mode.unwrap_or_default(),
+            policy,
+            flush_position: 0,
+            bytes: 0,
+            message_count: 0,
+            messages_so_far: 0,
         }
     }
 
-    /// When the next bin should go, if its keys may wait up to `hold`. `None` if the window is empty.
-    pub fn due(&self, hold: Duration) -> Option<Instant> {
-        let since = (self.sweep..).take(BINS).find_map(|sweep| self.bins[sweep as usize % BINS].since)?;
-        // It is due as soon as its keys are seen to come slowly.
-        let slow_after = Duration::from_secs_f64(self.keys as f64 / SLOW_KEYS_PER_SECOND);
-        Some(since + hold.min(slow_after.max(SLOW_HOLD)))
+    pub fn set_policy(&mut self, policy: BatchPolicy) {
+        (self.policy, self.hash_mode) = (policy, policy.hash_mode.unwrap_or(self.hash_mode));
+    }
+
+    pub fn hash_mode(&self) -> KeySharedHashMode {
+        self.hash_mode
+    }
+
+    /// How many buckets have been flushed so far. The next to go is the bucket `flush_position % BUCKETS`.
+    pub fn flush_position(&self) -> u64 {
+        self.flush_position
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes >= self.policy.max_bytes
+    }
+
+    pub fn add(&mut self, messages: &[u8]) {
+        let now = Instant::now();
+        for message in Message::all(messages) {
+            let (bucket, bytes) = (&mut self.buckets[bucket_of(self.hash_mode, message)], message.bytes());
+            if bucket.blocks.last().is_none_or(|block| block.capacity() - block.len() < bytes.len()) {
+                // A large message gets a block of its own size, since it would leave much of a common one unused.
+                let block = match bytes.len() > BLOCK_BYTES / 4 {
+                    true => Vec::with_capacity(bytes.len()),
+                    false => self.spare_blocks.pop().unwrap_or_else(|| Vec::with_capacity(BLOCK_BYTES)),
+                };
+                self.bytes += block.capacity();
+                bucket.blocks.push(block);
+                bucket.oldest_arrival.get_or_insert(now);
+            }
+            bucket.blocks.last_mut().expect("a block has room").extend_from_slice(bytes);
+            bucket.message_count += 1;
+            self.message_count += 1;
+            self.messages_so_far += 1;
+        }
+    }
+
+    /// When the next bucket should go. Returns `None` if the buffer is empty.
+    pub fn due(&self) -> Option<Instant> {
+        let arrival = |position| self.buckets[position as usize % BUCKETS].oldest_arrival;
+        let oldest_arrival = (self.flush_position..).take(BUCKETS).find_map(arrival)?;
+        // It is due as soon as messages are seen to come slowly.
+        let slow_after = Duration::from_secs_f64(self.message_count as f64 / SLOW_MESSAGES_PER_SECOND);
+        Some(oldest_arrival + self.policy.hold.min(slow_after.max(SLOW_HOLD)))
     }
 
     pub fn flush(&mut self) -> Flush {
-        let enough = FLUSH_KEYS.min(self.keys_so_far / BINS as u64).max(1);
-        let (mut blocks, mut keys) = (Vec::new(), 0);
-        // Empty bins are swept along, a whole round of them at most, so that the last keys count as done.
-        for _ in 0..2 * BINS {
-            let bin = &mut self.bins[self.sweep as usize % BINS];
-            if keys >= enough && bin.keys > 0 {
+        let enough = FLUSH_MESSAGES.min(self.messages_so_far / BUCKETS as u64).max(1);
+        let (mut blocks, mut message_count, mut bytes) = (Vec::new(), 0, 0);
+        // A flush also passes the empty buckets that follow, at most a whole round, so that the last inputs end.
+        for _ in 0..2 * BUCKETS {
+            let bucket = &mut self.buckets[self.flush_position as usize % BUCKETS];
+            if (message_count >= enough || bytes >= FLUSH_BYTES) && bucket.message_count > 0 {
                 break;
             }
-            let bin = std::mem::take(bin);
-            blocks.extend(bin.blocks);
-            keys += bin.keys;
-            self.sweep += 1;
+            let bucket = std::mem::take(bucket);
+            bytes += bucket.blocks.iter().map(Vec::capacity).sum::<usize>();
+            blocks.extend(bucket.blocks);
+            message_count += bucket.message_count;
+            self.flush_position += 1;
         }
-        self.keys -= keys;
-        self.bytes -= blocks.iter().map(Vec::capacity).sum::<usize>();
-        Flush { blocks, keys, sweep: self.sweep }
+        self.message_count -= message_count;
+        self.bytes -= bytes;
+        Flush { blocks, message_count, hash_mode: self.policy.hash_mode, end_position: self.flush_position }
     }
 
     pub fn recycle(&mut self, flush: Flush) {
         for mut block in flush.blocks.into_iter().filter(|block| block.capacity() == BLOCK_BYTES) {
-            block.clear();
-            self.spare.push(block);
+            // Spare blocks beyond the limit would lie idle while large messages take the same memory again.
+            if self.bytes + self.spare_blocks.len() * BLOCK_BYTES < self.policy.max_bytes + FLUSH_BYTES {
+                block.clear();
+                self.spare_blocks.push(block);
+            }
         }
     }
 }
 
 impl Flush {
-    /// With `slots`, the events of each slot are together, and the slots are in a scattered order.
-    pub fn events(&self, slots: Option<KeySharedHashMode>) -> Vec<Event<'_>> {
-        let all = || self.blocks.iter().flat_map(|block| Event::all(block));
-        let Some(slots) = slots else { return all().collect() };
-        // A counting sort by what tells a bin's slots apart. It is stable, so the bins, which came in turn, stay apart.
-        let rank = |event| usize::from(((usize::from(slots.of(event)) / BINS) as u8).reverse_bits());
-        let mut places = [0; BINS];
-        all().for_each(|event| places[rank(event)] += 1);
+    /// Under a hash mode, the messages of each slot are together, and the slots are in a scattered order.
+    pub fn messages(&self) -> Vec<Message<'_>> {
+        let all = || self.blocks.iter().flat_map(|block| Message::all(block));
+        let (Some(mode), Some(first)) = (self.hash_mode, all().next()) else { return all().collect() };
+        // This is a counting sort by the bits that tell a bucket's slots apart. It is stable, so the buckets, which
+        // came in turn, stay apart.
+        let rank = |message: Message<'_>| {
+            usize::from(((usize::from(mode.slot(message.key_hash())) / BUCKETS) as u8).reverse_bits())
+        };
+        let mut places = [0; BUCKETS];
+        all().for_each(|message| places[rank(message)] += 1);
         places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
-        let mut sorted = Vec::from_iter(all().take(1).flat_map(|first| std::iter::repeat_n(first, self.keys as usize)));
-        for event in all() {
-            let place = &mut places[rank(event)];
-            sorted[*place] = event;
+        let mut sorted = vec![first; self.message_count as usize];
+        for message in all() {
+            let place = &mut places[rank(message)];
+            sorted[*place] = message;
             *place += 1;
         }
         sorted
@@ -129,27 +174,23 @@ impl Flush {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
-    use crate::format::Encoder;
-    use crate::format::tests::one_key;
-    use crate::table::Table;
 
     #[test]
-    fn a_round_gives_each_key_once_and_each_slot_in_one_piece() {
-        let (table, slots, mut events) =
-            (Table::sample(&[cql::Scalar::Int], 1), KeySharedHashMode::default(), Vec::new());
-        for id in 0..100_000i32 {
-            Encoder::new(&table).append(one_key([Some(&id.to_be_bytes()[..])]).get(0), &mut events).unwrap();
+    fn a_round_gives_each_message_once_and_each_slot_in_one_piece() {
+        let (mode, mut messages) = (KeySharedHashMode::default(), Vec::new());
+        (0..100_000i32).for_each(|id| Message::append_key(&id.to_be_bytes(), 0, &mut messages));
+        let mut buffer = BatchBuffer::new(BatchPolicy { hash_mode: Some(mode), ..BatchPolicy::default() });
+        let (mut keys, mut pieces) = (BTreeSet::new(), Vec::new());
+        buffer.add(&messages);
+        while buffer.due().is_some() {
+            let (flush, slot) = (buffer.flush(), |message: &Message<'_>| mode.slot(message.key_hash()));
+            let messages = flush.messages();
+            assert!(messages.iter().all(|message| keys.insert(message.key().to_vec())));
+            pieces.extend(messages.chunk_by(|a, b| slot(a) == slot(b)).map(|piece| slot(&piece[0])));
         }
-        let (mut window, mut keys, mut pieces) =
-            (BatchBuffer::new(slots), std::collections::BTreeSet::new(), Vec::new());
-        window.add(&events);
-        while window.due(Duration::ZERO).is_some() {
-            let flush = window.flush();
-            let events = flush.events(Some(slots));
-            assert!(events.iter().all(|event| keys.insert(event.key().to_vec())));
-            pieces.extend(events.chunk_by(|a, b| slots.of(*a) == slots.of(*b)).map(|piece| slots.of(piece[0])));
-        }
-        assert_eq!((keys.len(), pieces.len()), (100_000, std::collections::BTreeSet::from_iter(&pieces).len()));
+        assert_eq!((keys.len(), pieces.len()), (100_000, BTreeSet::from_iter(&pieces).len()));
     }
 }

@@ -12,11 +12,15 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use super::TopicName;
 use super::auth::{self, Credentials};
-use super::client::is_tls;
+use super::error::plain_words;
+use super::service_url::is_tls;
+use super::stats::{InternalStats, Stats};
+use super::topic_name::TopicName;
 
 const MAX_REDIRECTS: usize = 10;
+/// A broker with `strictAuthMethod=true` refuses a request that does not name its kind of login in this header.
+const AUTH_METHOD_HEADER: &str = "X-Pulsar-Auth-Method-Name";
 const REQUESTS_AT_ONCE: usize = 16;
 
 #[derive(Clone)]
@@ -24,7 +28,7 @@ pub struct Admin {
     pub urls: Vec<Url>,
     http: reqwest::Client,
     credentials: Arc<Credentials>,
-    /// Nobody told us that this address is Pulsar's.
+    /// Whether we guessed this address, which may then not be Pulsar's at all.
     pub is_guess: bool,
 }
 
@@ -34,17 +38,22 @@ pub struct Admin {
 pub struct HttpError {
     status: StatusCode,
     reason: String,
-    /// Pulsar gave the reason, so it knew the path.
+    /// Whether Pulsar gave the reason, which shows that it knew the path.
     is_explained: bool,
 }
 
 impl HttpError {
     pub fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
-        error.downcast_ref::<HttpError>().map(|rejection| rejection.status)
+        error.downcast_ref::<HttpError>().map(|error| error.status)
     }
 
     pub fn is_denial(error: &anyhow::Error) -> bool {
         HttpError::status_of(error).is_some_and(|status| matches!(status.as_u16(), 401 | 403))
+    }
+
+    /// Whether the resource does not exist, or this broker has it turned off.
+    pub fn is_absence(error: &anyhow::Error) -> bool {
+        HttpError::status_of(error).is_some_and(|status| matches!(status.as_u16(), 404 | 405))
     }
 
     /// Whether asking again would give the same answer.
@@ -53,58 +62,10 @@ impl HttpError {
     }
 }
 
-#[derive(Deserialize, Default, Clone, Debug)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Stats {
-    pub subscriptions: BTreeMap<String, Subscription>,
-    pub replication: BTreeMap<String, serde::de::IgnoredAny>,
-    pub backlog_size: u64,
-    pub backlog_quota_limit_size: i64,
-    pub backlog_quota_limit_time: i64,
-    pub topic_creation_time_stamp: Option<i64>,
-}
-
-#[derive(Deserialize, Default, Clone, Debug)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Subscription {
-    #[serde(rename = "type")]
-    pub kind: Option<String>,
-    pub key_shared_mode: Option<String>,
-    pub consumers: Vec<serde::de::IgnoredAny>,
-    /// Brokers spell it one way, the other, or both.
-    pub durable: bool,
-    pub is_durable: bool,
-    /// In entries, not in the events inside them.
-    pub msg_backlog: u64,
-    pub total_msg_expired: u64,
-    pub earliest_msg_publish_time_in_backlog: i64,
-}
-
-impl Stats {
-    /// The subscriptions that keep events for a reader. Pulsar's own, for compaction, reads them for nobody.
-    pub fn durable(&self) -> impl Iterator<Item = (&String, &Subscription)> {
-        self.subscriptions.iter().filter(|(name, one)| (one.durable || one.is_durable) && *name != "__compaction")
-    }
-}
-
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "camelCase", default)]
-pub struct InternalStats {
-    pub entries_added_counter: u64,
-    pub number_of_entries: u64,
-    pub last_confirmed_entry: String,
-    pub cursors: BTreeMap<String, CursorStats>,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "camelCase", default)]
-pub struct CursorStats {
-    pub mark_delete_position: String,
-}
-
+/// Where a lookup found a topic's owner.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Found {
+pub struct LookupData {
     pub broker_url: Option<String>,
     pub broker_url_tls: Option<String>,
     pub http_url: Option<String>,
@@ -121,7 +82,7 @@ impl Admin {
     }
 
     /// The same API on the broker that a lookup found.
-    pub fn of_broker(&self, found: &Found) -> anyhow::Result<Admin> {
+    pub fn of_broker(&self, found: &LookupData) -> anyhow::Result<Admin> {
         let url = if is_tls(&self.urls[0]) { &found.http_url_tls } else { &found.http_url };
         Ok(Admin { urls: vec![url.as_deref().context("the broker has no web port")?.parse()?], ..self.clone() })
     }
@@ -140,7 +101,7 @@ impl Admin {
         }
     }
 
-    pub async fn lookup(&self, topic: &TopicName, listener: Option<&str>) -> anyhow::Result<Found> {
+    pub async fn lookup(&self, topic: &TopicName, listener: Option<&str>) -> anyhow::Result<LookupData> {
         let path: Vec<&str> = ["lookup", "v2", "topic"].into_iter().chain(topic.segments()).collect();
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(listener.map(|name| ("listenerName", name)))
@@ -148,7 +109,7 @@ impl Admin {
         Ok(serde_json::from_slice(&self.call(Method::GET, &path, &query, "").await?)?)
     }
 
-    /// `None` if the topic does not exist. Older brokers answer zero for that too.
+    /// Returns `None` if the topic does not exist. Older brokers answer zero for that too.
     pub async fn partitions(&self, topic: &TopicName) -> anyhow::Result<Option<u32>> {
         let metadata = unless_missing(self.get_of::<Value>(topic, "partitions", "").await)?;
         Ok(metadata.map(|metadata| metadata["partitions"].as_u64().unwrap_or(0) as u32))
@@ -159,14 +120,26 @@ impl Admin {
         self.get(&path, "").await
     }
 
-    /// `None` for a partition that does not exist. Each is asked by itself: the combined call omits those it cannot reach.
-    pub async fn stats(&self, parts: &[TopicName], with_age: bool) -> anyhow::Result<Vec<Option<Stats>>> {
+    /// Returns `None` for a partition that does not exist. Each is asked by itself, because the combined call omits
+    /// those that it cannot reach.
+    pub async fn stats(&self, partitions: &[TopicName], with_age: bool) -> anyhow::Result<Vec<Option<Stats>>> {
         let query = format!("subscriptionBacklogSize=false&getEarliestTimeInBacklog={with_age}");
-        each(parts.len(), async |index| unless_missing(self.get_of(&parts[index], "stats", &query).await)).await
+        each(partitions.len(), async |index| unless_missing(self.get_of(&partitions[index], "stats", &query).await))
+            .await
     }
 
-    pub async fn internal_stats(&self, parts: &[TopicName]) -> anyhow::Result<Vec<InternalStats>> {
-        each(parts.len(), async |index| self.get_of(&parts[index], "internalStats", "").await).await
+    pub async fn internal_stats(&self, partitions: &[TopicName]) -> anyhow::Result<Vec<InternalStats>> {
+        each(partitions.len(), async |index| self.internal_stats_of(&partitions[index]).await).await
+    }
+
+    pub async fn internal_stats_of(&self, partition: &TopicName) -> anyhow::Result<InternalStats> {
+        let stats: Option<InternalStats> = self.get_of(partition, "internalStats", "").await?;
+        stats.context("the answer is not Pulsar's")
+    }
+
+    /// The settings in force on the broker that answers. Only a superuser may read them.
+    pub async fn broker_settings(&self) -> anyhow::Result<BTreeMap<String, String>> {
+        self.get(&["brokers", "configuration", "runtime"], "").await
     }
 
     /// Creates a topic without partitions.
@@ -175,8 +148,8 @@ impl Admin {
     }
 
     /// Creates a subscription at the start of a topic or partition, unless it exists.
-    pub async fn create_subscription(&self, part: &TopicName, name: &str) -> anyhow::Result<()> {
-        self.put(part, &["subscription", name], r#"{"ledgerId":-1,"entryId":-1}"#).await
+    pub async fn create_subscription(&self, partition: &TopicName, name: &str) -> anyhow::Result<()> {
+        self.put(partition, &["subscription", name], r#"{"ledgerId":-1,"entryId":-1}"#).await
     }
 
     async fn put(&self, topic: &TopicName, resource: &[&str], body: &'static str) -> anyhow::Result<()> {
@@ -229,7 +202,8 @@ impl Admin {
 
     /// A broker redirects to the topic's owner, which needs the credentials too.
     async fn follow(&self, method: Method, mut url: Url, body: &'static str) -> anyhow::Result<Vec<u8>> {
-        let authorization = self.credentials.auth_data().await?.http_header();
+        let auth_data = self.credentials.auth_data().await?;
+        let authorization = auth_data.http_header();
         for _ in 0..MAX_REDIRECTS {
             let mut request = self.http.request(method.clone(), url.clone());
             if method == Method::PUT {
@@ -237,6 +211,9 @@ impl Admin {
             }
             if let Some(authorization) = &authorization {
                 request = request.header(AUTHORIZATION, authorization);
+            }
+            if !matches!(*self.credentials, Credentials::None) {
+                request = request.header(AUTH_METHOD_HEADER, auth_data.method);
             }
             let response = request.send().await?;
             let status = response.status();
@@ -251,13 +228,11 @@ impl Admin {
                 return Ok(body.into());
             }
             let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
-            let reason =
-                reply["reason"].as_str().and_then(|reason| reason.lines().find(|line| !line.trim().is_empty()));
+            let reason = reply["reason"].as_str().map(plain_words).filter(|reason| !reason.is_empty());
             let is_explained = reason.is_some();
-            let reason = reason.map_or_else(
-                || format!("{} answers {}", self.urls[0], status.canonical_reason().unwrap_or_default()),
-                String::from,
-            );
+            let reason = reason.unwrap_or_else(|| {
+                format!("{} answers {}", self.urls[0], status.canonical_reason().unwrap_or_default())
+            });
             return Err(HttpError { status, reason, is_explained }.into());
         }
         bail!("it redirects in a circle")
@@ -265,7 +240,7 @@ impl Admin {
 }
 
 fn unless_missing<T>(answer: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
-    let is_missing = |rejection: &HttpError| rejection.status == StatusCode::NOT_FOUND && rejection.is_explained;
+    let is_missing = |error: &HttpError| error.status == StatusCode::NOT_FOUND && error.is_explained;
     match answer {
         Err(error) if error.downcast_ref().is_some_and(is_missing) => Ok(None),
         answer => answer.map(Some),

@@ -17,18 +17,21 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use url::Url;
 
-use super::TopicName;
 use super::admin::Admin;
 use super::auth::Credentials;
-use super::connection::{BrokerError, Connection, Socket};
+use super::connection::{Connection, ConnectionBroke, Socket};
+use super::error::BrokerError;
 use super::options::PulsarOptions;
+use super::service_url::{host_of, is_http, is_tls, parse_urls, port_of};
+use super::topic_name::TopicName;
+use crate::tls::TlsFailure;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 20;
 
 pub struct Client {
     pub service: Vec<Url>,
-    /// The host of `service` that answered last.
+    /// The index in `service` of the host that answered last.
     current: AtomicUsize,
     sni_proxy: Option<Url>,
     listener_name: Option<String>,
@@ -47,8 +50,12 @@ pub struct Owner {
     through_service: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the TLS handshake failed")]
+struct HandshakeFailed;
+
 impl Client {
-    /// Checks the settings and reads the stores. Connects to nothing yet.
+    /// Checks the settings and reads the stores. It connects to nothing yet.
     pub fn new(options: &PulsarOptions) -> anyhow::Result<Client> {
         let service = parse_urls(options.url.as_deref().unwrap_or("pulsar://localhost:6650"))?;
         let admin_urls = options.admin_url.as_deref().map(parse_urls).transpose()?;
@@ -119,7 +126,7 @@ impl Client {
                 .await?;
             let (response, through_service) = (answer.response(), answer.proxy_through_service_url());
             if response == LookupType::Failed {
-                return Err(BrokerError::from_code(answer.error.unwrap_or(0), answer.message()));
+                return Err(BrokerError::from_reply(answer.error.unwrap_or(0), answer.message()));
             }
             authoritative = answer.authoritative();
             let owner =
@@ -132,7 +139,7 @@ impl Client {
         bail!("the brokers redirect the lookup of {topic} in a circle")
     }
 
-    /// Zero for a topic without partitions. A broker may create the topic in answer, so ask only of one that exists.
+    /// Returns zero for a topic without partitions. A broker may create a missing topic in answer to this question.
     pub async fn partitions(&self, topic: &TopicName) -> anyhow::Result<u32> {
         if let Some(admin) = &self.http_lookup {
             return Ok(admin.partitions(topic).await?.unwrap_or(0));
@@ -146,7 +153,7 @@ impl Client {
                 |answer| answer.partition_metadata_response,
             )
             .await?;
-        answer.error.map_or(Ok(answer.partitions()), |code| Err(BrokerError::from_code(code, answer.message())))
+        answer.error.map_or(Ok(answer.partitions()), |code| Err(BrokerError::from_reply(code, answer.message())))
     }
 
     /// The topics of a namespace, a partitioned one by its own name.
@@ -167,16 +174,16 @@ impl Client {
         Ok(names.iter().filter_map(|name| TopicName::parse(name).ok()).map(TopicName::without_partition).collect())
     }
 
-    /// The latest schema of the topic that `part` is, or is a partition of.
-    pub async fn schema(&self, part: &TopicName) -> anyhow::Result<Option<Schema>> {
-        let question = CommandGetSchema { topic: part.to_string(), ..CommandGetSchema::default() };
-        let mut connection = self.connect_to_owner(part).await?;
+    /// The latest schema of the topic that `partition` is, or is a partition of.
+    pub async fn schema(&self, partition: &TopicName) -> anyhow::Result<Option<Schema>> {
+        let question = CommandGetSchema { topic: partition.to_string(), ..CommandGetSchema::default() };
+        let mut connection = self.connect_to_owner(partition).await?;
         let answer = connection
             .ask(Type::GetSchema, |command| command.get_schema = Some(question), |answer| answer.get_schema_response)
             .await?;
         match answer.error_code {
             Some(code) if code != ServerError::TopicNotFound as i32 => {
-                Err(BrokerError::from_code(code, answer.error_message()))
+                Err(BrokerError::from_reply(code, answer.error_message()))
             }
             _ => Ok(answer.schema),
         }
@@ -231,84 +238,31 @@ impl Client {
             socket.set_nodelay(true)?;
             let socket: Box<dyn Socket> = match is_tls(address) {
                 true => Box::new(
-                    self.tls.connect(ServerName::try_from(host_of(broker))?, socket).await.context("TLS failed")?,
+                    self.tls.connect(ServerName::try_from(host_of(broker))?, socket).await.context(HandshakeFailed)?,
                 ),
                 false => Box::new(socket),
             };
             anyhow::Ok(socket)
         };
         let login = async {
-            let socket = tokio::time::timeout(CONNECT_TIMEOUT, connect).await.map_err(|_| anyhow!("no answer"))??;
+            let socket = tokio::time::timeout(CONNECT_TIMEOUT, connect)
+                .await
+                .map_err(|_| anyhow!("the connection attempt timed out"))??;
             let login = Connection::start(socket, self.credentials.clone(), behind_proxy);
-            tokio::time::timeout(CONNECT_TIMEOUT * 2, login).await.map_err(|_| anyhow!("no answer to our greeting"))?
+            tokio::time::timeout(CONNECT_TIMEOUT * 2, login)
+                .await
+                .map_err(|_| anyhow!("the broker does not answer the CONNECT command"))?
         };
         login.await.map_err(|error| {
-            let text = format!("{error:#}");
+            if let Some(failure) = error.chain().find_map(TlsFailure::find) {
+                return anyhow!("cannot connect to Pulsar at {address}: {failure}");
+            }
             let advice = match is_tls(address) {
-                _ if !text.starts_with("the connection broke") && !text.starts_with("TLS failed") => "",
-                true if text.contains("server's certificate") || text.contains("invalid peer certificate") => "",
+                _ if !error.is::<ConnectionBroke>() && !error.is::<HandshakeFailed>() => "",
                 true => " (does that port speak TLS, and does it want a valid client certificate?)",
                 false => " (is that the broker's port, and does it want pulsar+ssl://?)",
             };
             error.context(format!("cannot connect to Pulsar at {address}{advice}"))
         })
-    }
-}
-
-/// One URL for each host of `scheme://host1:port,host2:port/`.
-pub fn parse_urls(text: &str) -> anyhow::Result<Vec<Url>> {
-    let parse = || {
-        let (scheme, rest) = text.trim().split_once("://")?;
-        let (hosts, path) = rest.rsplit_once([',', ';']).map_or(("", rest), |(hosts, last)| (hosts, last));
-        let (last, path) = path.rsplit_once("://").map_or(path, |(_, path)| path).split_once('/').unwrap_or((path, ""));
-        let url = |host: &str| {
-            let host = host.trim().rsplit_once("://").map_or(host.trim(), |(_, host)| host).trim_end_matches('/');
-            Url::parse(&format!("{scheme}://{host}/{path}")).ok().filter(Url::has_host)
-        };
-        let urls: Vec<Url> = hosts.split_terminator([',', ';']).chain([last]).map(url).collect::<Option<_>>()?;
-        matches!(urls[0].scheme(), "pulsar" | "pulsar+ssl" | "http" | "https").then_some(urls)
-    };
-    anyhow::ensure!(
-        !text.contains('@'),
-        Failure::usage("a Pulsar URL cannot hold a login; use the plugin AuthenticationBasic")
-    );
-    parse().ok_or_else(|| {
-        Failure::usage(format!(
-            "{text:?} is not a Pulsar URL; expected pulsar://HOST:PORT, or pulsar+ssl, http or https"
-        ))
-    })
-}
-
-pub fn is_tls(url: &Url) -> bool {
-    matches!(url.scheme(), "pulsar+ssl" | "https")
-}
-
-fn is_http(url: &Url) -> bool {
-    url.scheme().starts_with("http")
-}
-
-pub fn host_of(url: &Url) -> String {
-    url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned()
-}
-
-fn port_of(url: &Url) -> u16 {
-    url.port_or_known_default().unwrap_or(if is_tls(url) { 6651 } else { 6650 })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_service_url_may_list_hosts() {
-        let addresses = |text| {
-            parse_urls(text).unwrap().iter().map(|url| format!("{}:{}", host_of(url), port_of(url))).collect::<Vec<_>>()
-        };
-        assert_eq!(addresses("pulsar+ssl://a:1,b,[::1]:2/"), ["a:1", "b:6651", "::1:2"]);
-        assert_eq!(addresses("pulsar://a:1, pulsar://b:2"), ["a:1", "b:2"]);
-        assert_eq!(parse_urls("http://a:1/pulsar").unwrap()[0].path(), "/pulsar");
-        assert!(
-            ["localhost:6650", "ftp://a", "pulsar://", "pulsar://a:x"].iter().all(|text| parse_urls(text).is_err())
-        );
     }
 }

@@ -131,7 +131,10 @@ impl PulsarOptions {
 
 fn shares_host(url: &str, first: Option<&str>, second: Option<&str>) -> bool {
     let hosts = |text: &str| {
-        super::client::parse_urls(text).unwrap_or_default().into_iter().map(|url| super::client::host_of(&url))
+        super::service_url::parse_urls(text)
+            .unwrap_or_default()
+            .into_iter()
+            .map(|url| super::service_url::host_of(&url))
     };
     hosts(url).any(|host| first.into_iter().chain(second).flat_map(hosts).any(|other| other == host))
 }
@@ -184,7 +187,7 @@ mod tests {
             let options =
                 PulsarOptions { client_conf: Some(sample), ..PulsarOptions::default() }.completed(None).unwrap();
             for url in [&options.url, &options.admin_url] {
-                crate::pulsar::client::parse_urls(url.as_ref().unwrap()).unwrap();
+                crate::pulsar::service_url::parse_urls(url.as_ref().unwrap()).unwrap();
             }
             Credentials::from_options(&options, &mut options.tls_settings()).unwrap();
         }

@@ -11,14 +11,15 @@ use anyhow::{Context as _, anyhow, bail};
 use bytes::BytesMut;
 use engine::secret::ExposeSecret;
 use pulsar::proto::base_command::Type;
-use pulsar::proto::{BaseCommand, CommandAuthResponse, CommandConnect, CommandPong, FeatureFlags, ServerError};
+use pulsar::proto::{BaseCommand, CommandAuthResponse, CommandConnect, CommandPong, FeatureFlags};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use super::auth::{self, Credentials};
+use super::error::{BrokerError, BrokerErrorKind};
 use super::frame::{self, Frame};
 
-/// The first to have schemas, their lookup and challenges; every supported broker has it.
-const PROTOCOL_VERSION: i32 = 15;
+/// A broker tells only clients of this version or later where a topic has migrated. Older brokers accept it too.
+const PROTOCOL_VERSION: i32 = 20;
 const DEFAULT_MAX_MESSAGE_SIZE: usize = 5 << 20;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const READ_BYTES: usize = 128 << 10;
@@ -26,54 +27,15 @@ const READ_BYTES: usize = 128 << 10;
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
-/// A broker's "no".
 #[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct BrokerError {
-    pub code: ServerError,
-    message: String,
-}
-
-impl BrokerError {
-    pub fn from_code(code: i32, message: &str) -> anyhow::Error {
-        let code = ServerError::try_from(code).unwrap_or(ServerError::UnknownError);
-        let advice = match code {
-            ServerError::AuthorizationError => "; the role is not authorized: grant it the permission on this topic",
-            ServerError::ProducerBlockedQuotaExceededError | ServerError::ProducerBlockedQuotaExceededException => {
-                "; the topic's backlog quota is full"
-            }
-            _ => "",
-        };
-        BrokerError { code, message: format!("{}{advice}", message.trim_end_matches('.')) }.into()
-    }
-
-    pub fn code_of(error: &anyhow::Error) -> Option<ServerError> {
-        error.downcast_ref::<BrokerError>().map(|refusal| refusal.code)
-    }
-
-    /// Whether trying again cannot help. A refused login can be mended while a run waits, by renewing the token's file.
-    pub fn is_final(error: &anyhow::Error) -> bool {
-        use ServerError::*;
-        let is_final = |code| {
-            matches!(
-                code,
-                AuthorizationError
-                    | IncompatibleSchema
-                    | InvalidTopicName
-                    | NotAllowedError
-                    | TopicNotFound
-                    | TopicTerminatedError
-            )
-        };
-        error.is::<engine::Failure>() || BrokerError::code_of(error).is_some_and(is_final)
-    }
-}
+#[error("the connection broke")]
+pub struct ConnectionBroke;
 
 pub struct Connection {
     socket: Box<dyn Socket>,
     credentials: Arc<Credentials>,
     incoming: BytesMut,
-    /// Frames to write. The first `written` bytes have been.
+    /// The frames to write, of which the first `written` bytes are written already.
     pub outgoing: Vec<u8>,
     written: usize,
     pub max_message_size: usize,
@@ -86,12 +48,12 @@ impl Connection {
         credentials: Arc<Credentials>,
         behind_proxy: Option<String>,
     ) -> anyhow::Result<Connection> {
-        let proof = credentials.auth_data().await?;
+        let auth_data = credentials.auth_data().await?;
         let connect = CommandConnect {
             client_version: crate::CLIENT_NAME.into(),
             protocol_version: Some(PROTOCOL_VERSION),
-            auth_method_name: Some(proof.method.into()),
-            auth_data: Some(proof.data.expose_secret().into()),
+            auth_method_name: Some(auth_data.method.into()),
+            auth_data: Some(auth_data.data.expose_secret().into()),
             proxy_to_broker_url: behind_proxy,
             feature_flags: Some(FeatureFlags { supports_auth_refresh: Some(true), ..FeatureFlags::default() }),
             ..CommandConnect::default()
@@ -107,9 +69,9 @@ impl Connection {
         };
         let answer =
             connection.ask(Type::Connect, |command| command.connect = Some(connect), |answer| answer.connected).await;
-        let connected = answer.map_err(|error| match BrokerError::code_of(&error) {
-            Some(code @ ServerError::AuthenticationError) => {
-                BrokerError::from_code(code.into(), &format!("authentication failed: {}", auth::diagnose(&proof)))
+        let connected = answer.map_err(|error| match BrokerError::kind_of(&error) {
+            Some(kind @ BrokerErrorKind::Authentication) => {
+                BrokerError::new(kind, format!("authentication failed: {}", auth::diagnose(&auth_data))).into()
             }
             _ => error,
         })?;
@@ -145,34 +107,43 @@ impl Connection {
         tokio::time::timeout(ANSWER_TIMEOUT, answer).await.map_err(|_| anyhow!("the broker does not answer"))?
     }
 
-    /// The next frame that has arrived already. Upkeep is dealt with here, and a broker's error is returned as one.
+    /// The next frame that has arrived already. Pings and challenges are answered here, and a broker's error becomes ours.
     pub async fn next_frame(&mut self) -> anyhow::Result<Option<Frame>> {
         loop {
             let command = match frame::decode(&mut self.incoming)? {
                 Some(Frame::Other(command)) => command,
+                Some(Frame::TopicMigrated(url)) => {
+                    let message = format!(
+                        "the topic has migrated to the cluster at {url}; send there with --pulsar-url, \
+                         --pulsar-admin-url and --restart"
+                    );
+                    return Err(BrokerError::new(BrokerErrorKind::TopicClosed, message).into());
+                }
                 other => return Ok(other),
             };
             if let Some(error) = &command.error {
-                return Err(BrokerError::from_code(error.error, &error.message));
+                return Err(BrokerError::from_reply(error.error, &error.message));
             } else if let Some(error) = &command.send_error {
-                return Err(BrokerError::from_code(error.error, &error.message));
+                return Err(BrokerError::from_reply(error.error, &error.message));
             }
             match command.r#type() {
                 Type::Ping => self.send(Type::Pong, |command| command.pong = Some(CommandPong {})),
                 Type::AuthChallenge => self.renew_login().await?,
-                Type::CloseProducer | Type::CloseConsumer => bail!("the broker let go of the topic"),
+                kind @ (Type::CloseProducer | Type::CloseConsumer) => {
+                    bail!("the broker sent {kind:?}, as it does when a topic is unloaded or its backlog quota is full")
+                }
                 _ => return Ok(Some(Frame::Other(command))),
             }
         }
     }
 
     async fn renew_login(&mut self) -> anyhow::Result<()> {
-        let proof = self.credentials.auth_data().await?;
+        let auth_data = self.credentials.auth_data().await?;
         let response = CommandAuthResponse {
             client_version: Some(crate::CLIENT_NAME.into()),
             response: Some(pulsar::proto::AuthData {
-                auth_method_name: Some(proof.method.into()),
-                auth_data: Some(proof.data.expose_secret().into()),
+                auth_method_name: Some(auth_data.method.into()),
+                auth_data: Some(auth_data.data.expose_secret().into()),
             }),
             protocol_version: Some(PROTOCOL_VERSION),
         };
@@ -180,7 +151,7 @@ impl Connection {
         Ok(())
     }
 
-    /// Writes and reads until something has arrived, or `outgoing` has just run empty. Safe to cancel.
+    /// Writes and reads until something has arrived, or `outgoing` has just run empty. It is safe to cancel.
     pub async fn exchange(&mut self) -> anyhow::Result<()> {
         // A broker says why before it hangs up, so a failed write must not hide what can still be read.
         poll_fn(|context| {
@@ -194,7 +165,7 @@ impl Connection {
             }
         })
         .await
-        .context("the connection broke")
+        .context(ConnectionBroke)
     }
 
     /// Returns whether this call emptied `outgoing`.

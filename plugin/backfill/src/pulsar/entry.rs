@@ -1,24 +1,25 @@
-//! Builds the frames that carry events: one key an entry, or a batch. This is the sender's hot path.
+//! Builds the frames that carry messages, alone or in a batch. This is the sender's hot path.
+
+use std::sync::Arc;
 
 use bytes::BufMut;
-use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, uint64};
 use pulsar::proto::base_command::Type;
-use pulsar::proto::{CompressionType, KeyValue, SingleMessageMetadata};
+use pulsar::proto::{CompressionType, KeyValue};
 
 use super::frame::CHECKSUM_MAGIC;
-use crate::delivery::Batching;
-use crate::format::{Event, PAYLOAD, PROPERTIES};
+use super::hashing::Batching;
+use super::message::{Message, MessageTemplate};
 
-/// As in Pulsar's Java client, and no more than a consumer's default queue.
-const MAX_KEYS: usize = 1000;
-const MAX_BYTES: usize = 128 << 10;
+/// These are the limits of Pulsar's Java client. A batch is then no larger than a consumer's default queue.
+pub const MAX_BATCH_MESSAGES: usize = 1000;
+const MAX_BATCH_BYTES: usize = 128 << 10;
 /// Smaller batches save too few bytes to pay for compressing.
-const MIN_KEYS_TO_COMPRESS: usize = 4;
-/// After a batch that hardly shrank, as with long random keys, this many are sent as they are.
+const MIN_MESSAGES_TO_COMPRESS: usize = 4;
+/// After a batch that hardly shrank, as with long random keys, this many are sent uncompressed.
 const BATCHES_NOT_TO_COMPRESS: u32 = 100;
-/// More than an entry takes beside its key's text: on the wire, and in the broker's storage.
-const ENTRY_OVERHEAD: usize = 200;
+/// An upper bound on what an item of a batch takes beside its constant fields, its key's text and its value.
+const ITEM_OVERHEAD: usize = 16;
 
 /// Field numbers in Pulsar's `MessageMetadata`.
 mod field {
@@ -32,113 +33,103 @@ mod field {
     pub const MESSAGES_IN_BATCH: u32 = 11;
     pub const SCHEMA_VERSION: u32 = 16;
     pub const KEY_IS_BASE64: u32 = 17;
-    /// In `SingleMessageMetadata`.
-    pub const ITEM_KEY: u32 = 2;
 }
 
-/// The most bytes that an event with a key of this length takes in a topic.
-pub fn max_stored_bytes(key_length: usize) -> u64 {
-    (key_length.div_ceil(3) * 4 + ENTRY_OVERHEAD) as u64
+/// Field numbers in Pulsar's `SingleMessageMetadata`, which describes an item of a batch.
+mod item_field {
+    pub const PROPERTIES: u32 = 1;
+    pub const KEY: u32 = 2;
+    pub const PAYLOAD_SIZE: u32 = 3;
+    pub const KEY_IS_BASE64: u32 = 6;
 }
 
 /// What one frame carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
-    pub keys: usize,
-    /// How many bytes of the events it took.
-    pub event_bytes: usize,
+    pub messages: usize,
+    /// How many bytes of the waiting messages it took.
+    pub taken_bytes: usize,
+}
+
+/// What an entry may hold.
+#[derive(Clone, Copy, Debug)]
+pub struct EntryLimits {
+    pub batching: Batching,
+    pub max_messages: usize,
+    /// The broker's or the topic's `maxMessageSize`, which counts the entry's metadata too.
+    pub max_bytes: usize,
 }
 
 pub struct EntryWriter {
-    /// The fields that never change, encoded once: of every entry, of a lone message, and of a batch's item.
+    template: Arc<MessageTemplate>,
+    /// The fields that never change are encoded once: for every entry, for a lone message, and for a batch's item.
     entry_fields: Vec<u8>,
     message_fields: Vec<u8>,
     item_fields: Vec<u8>,
-    max_message_size: usize,
     pub publish_time: u64,
     batch: Vec<u8>,
     compressed: Vec<u8>,
-    not_to_compress: u32,
+    batches_not_to_compress: u32,
     table: lz4_flex::block::CompressTable,
 }
 
 impl EntryWriter {
-    pub fn new(producer_name: &str, schema_version: Option<Vec<u8>>, max_message_size: usize) -> EntryWriter {
+    pub fn new(template: Arc<MessageTemplate>, producer_name: &str, schema_version: Option<Vec<u8>>) -> EntryWriter {
         let properties: Vec<_> =
-            PROPERTIES.map(|(key, value)| KeyValue { key: key.into(), value: value.into() }).into();
-        let (mut entry_fields, mut message_fields) = (Vec::new(), Vec::new());
+            template.properties.iter().cloned().map(|(key, value)| KeyValue { key, value }).collect();
+        let (mut entry_fields, mut message_fields, mut item_fields) = (Vec::new(), Vec::new(), Vec::new());
         prost::encoding::string::encode(field::PRODUCER_NAME, &producer_name.to_owned(), &mut entry_fields);
         prost::encoding::bytes::encode_repeated(field::SCHEMA_VERSION, schema_version.as_slice(), &mut entry_fields);
-        uint64::encode(field::KEY_IS_BASE64, &1, &mut entry_fields);
         prost::encoding::message::encode_repeated(field::PROPERTIES, &properties, &mut message_fields);
-        let item = SingleMessageMetadata {
-            properties,
-            payload_size: PAYLOAD.len() as i32,
-            partition_key_b64_encoded: Some(true),
-            ..SingleMessageMetadata::default()
-        };
+        prost::encoding::message::encode_repeated(item_field::PROPERTIES, &properties, &mut item_fields);
+        if template.has_binary_keys {
+            uint64::encode(field::KEY_IS_BASE64, &1, &mut entry_fields);
+            uint64::encode(item_field::KEY_IS_BASE64, &1, &mut item_fields);
+        }
         EntryWriter {
+            template,
             entry_fields,
             message_fields,
-            item_fields: item.encode_to_vec(),
-            max_message_size,
+            item_fields,
             publish_time: 0,
             batch: Vec::new(),
             compressed: Vec::new(),
-            not_to_compress: 0,
+            batches_not_to_compress: 0,
             table: lz4_flex::block::CompressTable::small(),
         }
     }
 
-    /// Appends one frame with as many of the first `events` as may share it.
-    pub fn write(
-        &mut self,
-        events: &[u8],
-        batching: Batching,
-        sequence_id: u64,
-        out: &mut Vec<u8>,
-    ) -> anyhow::Result<Entry> {
-        let first = Event::all(events).next().expect("there are events to write");
-        let outer_bytes = max_stored_bytes(first.key().len()) as usize;
-        anyhow::ensure!(
-            outer_bytes <= self.max_message_size,
-            engine::Failure::with_exit(
-                engine::Exit::Fatal,
-                format!(
-                    "a key of {} bytes does not fit the broker's maxMessageSize of {}; raise it",
-                    first.key().len(),
-                    self.max_message_size
-                )
-            )
-        );
-        let entry = self.gather(events, first, batching, MAX_BYTES.min(self.max_message_size - outer_bytes));
+    /// Appends one frame with as many of the first `messages` as may share it. The first message is always taken.
+    pub fn write(&mut self, messages: &[u8], limits: EntryLimits, sequence_id: u64, out: &mut Vec<u8>) -> Entry {
+        let first = Message::all(messages).next().expect("there are messages to write");
+        let entry = self.gather(messages, first, limits);
 
         let frame_at = reserve_length(out);
-        write_send_command(sequence_id, entry.keys, out);
+        write_send_command(sequence_id, entry.messages, out);
         out.extend_from_slice(&CHECKSUM_MAGIC);
         let checksum_at = reserve_length(out);
         let metadata_at = reserve_length(out);
         out.extend_from_slice(&self.entry_fields);
         uint64::encode(field::SEQUENCE_ID, &sequence_id, out);
         uint64::encode(field::PUBLISH_TIME, &self.publish_time, out);
-        write_key(field::KEY, first, out);
-        let mut body = PAYLOAD;
-        if entry.keys == 1 {
+        write_key(field::KEY, first.key(), &self.template, out);
+        let mut body = first.value().unwrap_or(&self.template.default_value);
+        if entry.messages == 1 {
             out.extend_from_slice(&self.message_fields);
         } else {
             body = &self.batch;
-            uint64::encode(field::MESSAGES_IN_BATCH, &(entry.keys as u64), out);
+            uint64::encode(field::MESSAGES_IN_BATCH, &(entry.messages as u64), out);
         }
         uint64::encode(field::UNCOMPRESSED_SIZE, &(body.len() as u64), out);
-        self.not_to_compress = self.not_to_compress.saturating_sub(1);
-        if entry.keys >= MIN_KEYS_TO_COMPRESS && self.not_to_compress == 0 {
-            self.compressed.resize(lz4_flex::block::get_maximum_output_size(MAX_BYTES), 0);
-            let length = lz4_flex::block::compress_into_with_table(body, &mut self.compressed, &mut self.table)?;
-            if length > body.len() / 8 * 7 {
-                self.not_to_compress = BATCHES_NOT_TO_COMPRESS;
-            } else {
-                body = &self.compressed[..length];
-                uint64::encode(field::COMPRESSION, &(CompressionType::Lz4 as u64), out);
+        self.batches_not_to_compress = self.batches_not_to_compress.saturating_sub(1);
+        if entry.messages >= MIN_MESSAGES_TO_COMPRESS && self.batches_not_to_compress == 0 {
+            self.compressed.resize(lz4_flex::block::get_maximum_output_size(MAX_BATCH_BYTES), 0);
+            match lz4_flex::block::compress_into_with_table(body, &mut self.compressed, &mut self.table) {
+                Ok(length) if length <= body.len() / 8 * 7 => {
+                    body = &self.compressed[..length];
+                    uint64::encode(field::COMPRESSION, &(CompressionType::Lz4 as u64), out);
+                }
+                _ => self.batches_not_to_compress = BATCHES_NOT_TO_COMPRESS,
             }
         }
         set_length(metadata_at, out);
@@ -146,53 +137,63 @@ impl EntryWriter {
         let checksum = crc32c::crc32c(&out[metadata_at..]);
         out[checksum_at..metadata_at].copy_from_slice(&checksum.to_be_bytes());
         set_length(frame_at, out);
-        Ok(entry)
+        entry
     }
 
-    /// Puts the events that may share an entry with the first in `self.batch`, unless it stays alone.
-    fn gather(&mut self, events: &[u8], first: Event<'_>, batching: Batching, max_bytes: usize) -> Entry {
-        let alone = Entry { keys: 1, event_bytes: first.bytes().len() };
-        let belongs = |event: &Event<'_>| match batching {
+    /// Puts the messages that may share an entry with the first in `self.batch`, unless the first stays alone.
+    fn gather(&mut self, messages: &[u8], first: Message<'_>, limits: EntryLimits) -> Entry {
+        let alone = Entry { messages: 1, taken_bytes: first.bytes().len() };
+        let belongs = |message: &Message<'_>| match limits.batching {
             Batching::Off => false,
-            Batching::BySlot(slots) => slots.of(*event) == slots.of(first),
+            Batching::BySlot(mode) => mode.slot(message.key_hash()) == mode.slot(first.key_hash()),
             Batching::Full => true,
         };
-        if !Event::all(events).nth(1).is_some_and(|second| belongs(&second)) {
+        if !Message::all(messages).nth(1).is_some_and(|second| belongs(&second)) {
             return alone;
         }
+        let template = &*self.template;
+        let outer_bytes = template.stored_bytes(first) as usize - first.value().map_or(0, <[u8]>::len);
+        let room = MAX_BATCH_BYTES.min(limits.max_bytes.saturating_sub(outer_bytes));
         self.batch.clear();
-        let mut entry = Entry { keys: 0, event_bytes: 0 };
-        for event in Event::all(events).take_while(belongs).take(MAX_KEYS) {
-            let item_at = reserve_length(&mut self.batch);
-            self.batch.extend_from_slice(&self.item_fields);
-            write_key(field::ITEM_KEY, event, &mut self.batch);
-            set_length(item_at, &mut self.batch);
-            self.batch.extend_from_slice(PAYLOAD);
-            if self.batch.len() > max_bytes {
-                self.batch.truncate(item_at);
+        let mut entry = Entry { messages: 0, taken_bytes: 0 };
+        for message in Message::all(messages).take_while(belongs).take(limits.max_messages) {
+            let (key, value) = (message.key(), message.value().unwrap_or(&template.default_value));
+            let item_bytes = ITEM_OVERHEAD + self.item_fields.len() + key.len().div_ceil(3) * 4 + value.len();
+            if self.batch.len() + item_bytes > room {
                 break;
             }
-            entry = Entry { keys: entry.keys + 1, event_bytes: entry.event_bytes + event.bytes().len() };
+            let item_at = reserve_length(&mut self.batch);
+            self.batch.extend_from_slice(&self.item_fields);
+            uint64::encode(item_field::PAYLOAD_SIZE, &(value.len() as u64), &mut self.batch);
+            write_key(item_field::KEY, key, template, &mut self.batch);
+            set_length(item_at, &mut self.batch);
+            self.batch.extend_from_slice(value);
+            entry = Entry { messages: entry.messages + 1, taken_bytes: entry.taken_bytes + message.bytes().len() };
         }
-        if entry.keys > 1 { entry } else { alone }
+        if entry.messages > 1 { entry } else { alone }
     }
 }
 
-/// A `BaseCommand` that holds a `CommandSend` from producer 0.
-fn write_send_command(sequence_id: u64, keys: usize, out: &mut Vec<u8>) {
+/// Writes a `BaseCommand` that holds a `CommandSend` from producer 0.
+fn write_send_command(sequence_id: u64, messages: usize, out: &mut Vec<u8>) {
     let command_at = reserve_length(out);
     uint64::encode(1, &(Type::Send as u64), out);
     encode_key(Type::Send as u32, WireType::LengthDelimited, out);
-    let fields = [0, sequence_id, keys as u64];
+    let fields = [0, sequence_id, messages as u64];
     encode_varint(fields.iter().map(|value| 1 + encoded_len_varint(*value) as u64).sum(), out);
     (1..).zip(&fields).for_each(|(number, value)| uint64::encode(number, value, out));
     set_length(command_at, out);
 }
 
-fn write_key(number: u32, event: Event<'_>, out: &mut Vec<u8>) {
+fn write_key(number: u32, key: &[u8], template: &MessageTemplate, out: &mut Vec<u8>) {
     encode_key(number, WireType::LengthDelimited, out);
-    encode_varint(base64_simd::STANDARD.encoded_length(event.key().len()) as u64, out);
-    base64_simd::STANDARD.encode_append(event.key(), out);
+    if template.has_binary_keys {
+        encode_varint(base64_simd::STANDARD.encoded_length(key.len()) as u64, out);
+        base64_simd::STANDARD.encode_append(key, out);
+    } else {
+        encode_varint(key.len() as u64, out);
+        out.extend_from_slice(key);
+    }
 }
 
 fn reserve_length(out: &mut Vec<u8>) -> usize {
@@ -207,44 +208,84 @@ fn set_length(at: usize, out: &mut [u8]) {
 
 #[cfg(test)]
 mod tests {
-    use cql::Scalar;
+    use bytes::Buf;
     use proptest::prelude::*;
+    use prost::Message as _;
+    use pulsar::proto::SingleMessageMetadata;
     use tokio_util::codec::Decoder;
 
     use super::*;
-    use crate::format::Encoder;
-    use crate::format::route::KeySharedHashMode;
-    use crate::format::tests::{one_key, seeded};
-    use crate::pulsar::reader::messages_of;
-    use crate::table::Table;
+    use crate::format::tests::seeded;
+    use crate::pulsar::hashing::{KeySharedHashMode, key_hash};
+
+    /// Opens a frame with the `pulsar` crate's codec and message types, which share no code with the writer.
+    fn open(frame: &[u8]) -> Vec<(String, bool, usize, Vec<u8>)> {
+        let message = pulsar::message::Codec.decode(&mut frame.into()).unwrap().unwrap();
+        let (send, payload) = (message.command.send.unwrap(), message.payload.unwrap());
+        let metadata = payload.metadata;
+        assert_eq!((send.sequence_id, send.num_messages()), (300, metadata.num_messages_in_batch()));
+        let body = match metadata.compression() {
+            CompressionType::Lz4 => {
+                let mut plain = vec![0; metadata.uncompressed_size() as usize];
+                lz4_flex::block::decompress_into(&payload.data, &mut plain).unwrap();
+                plain
+            }
+            _ => payload.data,
+        };
+        let Some(count) = metadata.num_messages_in_batch else {
+            return vec![(
+                metadata.partition_key().into(),
+                metadata.partition_key_b64_encoded(),
+                metadata.properties.len(),
+                body,
+            )];
+        };
+        let mut rest = &body[..];
+        let item = |_| {
+            let length = rest.get_u32() as usize;
+            let item = SingleMessageMetadata::decode(rest.split_off(..length).unwrap()).unwrap();
+            let value = rest.split_off(..item.payload_size as usize).unwrap().to_vec();
+            (item.partition_key().to_owned(), item.partition_key_b64_encoded(), item.properties.len(), value)
+        };
+        let items: Vec<_> = (0..count).map(item).collect();
+        assert_eq!((rest.len(), items[0].0.as_str()), (0, metadata.partition_key()));
+        items
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 200, ..seeded() })]
 
-        /// The `pulsar` crate's codec is the independent reader.
         #[test]
-        fn frames_hold_every_key_once_within_the_size_limit(
-            runs in prop::collection::vec((prop::collection::vec(any::<u8>(), 0..300), 1..30usize), 1..9),
-            batching in prop::sample::select(&[Batching::Off, Batching::Full, Batching::BySlot(KeySharedHashMode::ConsistentHashing)][..]),
+        fn frames_hold_every_message_once_within_the_limits(
+            runs in prop::collection::vec(("[a-z]{0,300}", prop::option::of(any::<Vec<u8>>()), 1..30usize), 1..9),
+            batching in prop::sample::select(&[Batching::Off, Batching::Full, Batching::BySlot(KeySharedHashMode::AutoSplit)][..]),
+            has_binary_keys: bool,
         ) {
-            let (table, mut events) = (Table::sample(&[Scalar::Blob], 1), Vec::new());
-            for (blob, _) in runs.iter().flat_map(|run| std::iter::repeat_n(run, run.1)) {
-                Encoder::new(&table).append(one_key([Some(&blob[..])]).get(0), &mut events).unwrap();
+            let properties = vec![("a".into(), "b".into())];
+            let template = MessageTemplate { properties, has_binary_keys, default_value: vec![7], ..Default::default() };
+            let (mut messages, mut expected, mut slots) = (Vec::new(), Vec::new(), Vec::new());
+            for (key, value, _) in runs.iter().flat_map(|run| std::iter::repeat_n(run, run.2)) {
+                match value {
+                    Some(value) => Message::append(key.as_bytes(), 0, value, b"unsent", &mut messages),
+                    None => Message::append_key(key.as_bytes(), 0, &mut messages),
+                }
+                let text = if has_binary_keys { base64_simd::STANDARD.encode_to_string(key) } else { key.clone() };
+                expected.push((text, has_binary_keys, 1, value.clone().unwrap_or(vec![7])));
+                slots.push(key_hash(key.as_bytes()) as u16);
             }
-            let (mut writer, mut rest, mut keys) = (EntryWriter::new("p", Some(vec![0; 8]), 2000), &events[..], Vec::new());
+            let mut writer = EntryWriter::new(Arc::new(template), "p", Some(vec![0; 8]));
+            let (limits, mut rest, mut read) = (EntryLimits { batching, max_messages: 20, max_bytes: 2000 }, &messages[..], Vec::new());
             while !rest.is_empty() {
                 let mut frame = Vec::new();
-                let entry = writer.write(rest, batching, 300, &mut frame).unwrap();
-                prop_assert!(frame.len() <= 2000);
-                let message = pulsar::message::Codec.decode(&mut frame[..].into()).unwrap().unwrap();
-                let (send, payload) = (message.command.send.unwrap(), message.payload.unwrap());
-                prop_assert_eq!((send.sequence_id, send.num_messages()), (300, entry.keys as i32));
-                let first = keys.len();
-                messages_of(payload.metadata, payload.data.into(), |key, _| keys.push(key.to_vec())).unwrap();
-                prop_assert!(batching == Batching::Full || keys[first..].iter().all(|key| *key == keys[first]));
-                rest = &rest[entry.event_bytes..];
+                let entry = writer.write(rest, limits, 300, &mut frame);
+                let first = read.len();
+                read.extend(open(&frame));
+                prop_assert!(frame.len() <= 2000 && entry.messages <= 20 && entry.messages == read.len() - first);
+                prop_assert!(batching != Batching::Off || entry.messages == 1);
+                prop_assert!(batching == Batching::Full || slots[first..read.len()].iter().all(|slot| *slot == slots[first]));
+                rest = &rest[entry.taken_bytes..];
             }
-            prop_assert!(keys.iter().map(Vec::as_slice).eq(Event::all(&events).map(Event::key)));
+            prop_assert_eq!(read, expected);
         }
     }
 }

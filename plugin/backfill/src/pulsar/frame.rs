@@ -9,23 +9,36 @@ use prost::Message;
 use pulsar::proto::base_command::Type;
 use pulsar::proto::{BaseCommand, CommandMessage, CommandSendReceipt, MessageMetadata};
 
-/// Far above the largest message that brokers allow by default, 5 MiB.
+/// This is far above the largest message that brokers allow by default, 5 MiB.
 const MAX_FRAME_BYTES: usize = 128 << 20;
 pub const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
 
 pub enum Frame {
     Receipt(CommandSendReceipt),
     Message(CommandMessage, Payload),
+    /// The topic now lives in the cluster with this service URL.
+    TopicMigrated(String),
     Other(Box<BaseCommand>),
 }
 
-/// The two commands that come by the million, without the sixty other members of a `BaseCommand`.
+/// The two commands that come by the million, without the sixty other members of a `BaseCommand`, and one that the
+/// `pulsar` crate lacks.
 #[derive(Message)]
 struct Frequent {
     #[prost(message, optional, tag = "7")]
     receipt: Option<CommandSendReceipt>,
     #[prost(message, optional, tag = "9")]
     message: Option<CommandMessage>,
+    #[prost(message, optional, boxed, tag = "68")]
+    migrated: Option<Box<CommandTopicMigrated>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct CommandTopicMigrated {
+    #[prost(string, optional, tag = "3")]
+    url: Option<String>,
+    #[prost(string, optional, tag = "4")]
+    tls_url: Option<String>,
 }
 
 pub struct Payload(Bytes);
@@ -57,6 +70,10 @@ pub fn decode(input: &mut BytesMut) -> anyhow::Result<Option<Frame>> {
     Ok(Some(match Frequent::decode(&command[..])? {
         Frequent { receipt: Some(receipt), .. } => Frame::Receipt(receipt),
         Frequent { message: Some(message), .. } => Frame::Message(message, Payload(rest)),
+        Frequent { migrated: Some(to), .. } => {
+            let urls: Vec<String> = to.url.into_iter().chain(to.tls_url).filter(|url| !url.is_empty()).collect();
+            Frame::TopicMigrated(urls.join(" or "))
+        }
         _ => Frame::Other(Box::new(BaseCommand::decode(command)?)),
     }))
 }

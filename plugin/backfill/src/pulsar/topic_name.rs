@@ -17,7 +17,7 @@ impl TopicName {
         let path = text.strip_prefix("persistent://").unwrap_or(text);
         match path.split('/').collect::<Vec<_>>()[..] {
             _ if path.contains("://") => {
-                Err(Failure::usage(format!("{text} is not a persistent topic, so it would drop events")))
+                Err(Failure::usage(format!("{text} is not a persistent topic, so it would drop messages")))
             }
             [local] if path == text && !local.is_empty() => {
                 Ok(TopicName { namespace: "public/default".into(), local: local.into() })
@@ -34,9 +34,9 @@ impl TopicName {
     }
 
     /// The topics that hold the messages: this one if it has no partitions.
-    pub fn parts(&self, partitions: u32) -> Vec<TopicName> {
-        let part = |index| TopicName { local: format!("{}-partition-{index}", self.local), ..self.clone() };
-        if partitions == 0 { vec![self.clone()] } else { (0..partitions).map(part).collect() }
+    pub fn partitions(&self, count: u32) -> Vec<TopicName> {
+        let partition = |index| TopicName { local: format!("{}-partition-{index}", self.local), ..self.clone() };
+        if count == 0 { vec![self.clone()] } else { (0..count).map(partition).collect() }
     }
 
     /// The topic that a partition belongs to.

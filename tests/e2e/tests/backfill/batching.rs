@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use harness::process::run;
 use harness::{Cassandra, Pulsar};
 
-use crate::support::{Consumers, Delivery, Table, major_version, strict_broker};
+use crate::support::{Consumers, Delivery, Event, Table, major_version, strict_broker};
 
 /// Enough for about a fifth of the keys to share a slot with another, on two partitions.
 const KEYS: usize = 24_000;
@@ -55,7 +55,9 @@ fn keys_stay_with_their_consumer(pulsar: &Pulsar, has_slot_batches: bool) {
     );
     let (batched, entries) = round("auto", auto);
     assert!(batched == alone, "a key reached another consumer");
-    assert_eq!(entries < KEYS as u64, has_slot_batches);
+    // Two partitions have 131,070 slots, into which these keys fall in about 21,930 different ones.
+    let expected = if has_slot_batches { 21_500..22_700 } else { KEYS as u64..KEYS as u64 + 1 };
+    assert!(expected.contains(&entries), "{entries} entries");
 
     let (while_joining, _) = round("auto", auto);
     let (alone_among_four, _) = round("off", "Batching: off");
@@ -96,15 +98,24 @@ fn slots_are_scattered_so_that_every_consumer_is_always_fed() {
 
 #[test]
 fn full_batches_end_when_a_reconnect_finds_key_shared() {
-    let table = Table::of_numbers(4000);
+    let table = Table::of_numbers(6000);
     let failover = Consumers::start(table.pulsar, &table.topic(), "Failover", 1, 0, 0);
-    let mut running = table.backfill_until(&["--max-rows-per-second", "200"], "acknowledged", 1);
+    let mut running = table.backfill_until(&["--max-rows-per-second", "250"], "acknowledged", 1);
     running.wait_for_output("Batching: full batches");
     drop(failover);
     table.pulsar.admin().unload(&table.topic());
-    running.wait_for_output(if major_version(table.pulsar) >= 4 {
-        "Batching is now: slot"
-    } else {
-        "Batching is now: off"
-    });
+    let is_slotted = major_version(table.pulsar) >= 4;
+    running.wait_for_output(if is_slotted { "Batching is now: slot" } else { "Batching is now: off" });
+    let consumers = Consumers::start(table.pulsar, &table.topic(), "Key_Shared", 3, 0, 0);
+    let sent_before = table.published() as usize;
+    running.wait().succeeds();
+
+    let later = table.events().split_off(sent_before);
+    assert!(later.len() > 1000, "the run ended too soon");
+    let slot = |event: &Event| (murmur3::murmur3_32(&mut &event.key[..], 0).unwrap() & 0x7fff_ffff) % 65535;
+    for batch in later.chunk_by(|a, b| a.entry == b.entry) {
+        assert!(batch.iter().all(|event| slot(event) == slot(&batch[0])) && (is_slotted || batch.len() == 1));
+    }
+    let deliveries = consumers.wait_for(later.len());
+    assert_eq!(deliveries.iter().map(|one| one.consumer).collect::<BTreeSet<_>>().len(), 3);
 }

@@ -70,7 +70,9 @@ fn the_command_lines_of_its_readme_run() {
         .arg("-jar")
         .arg(&packed().jar)
         .args(line("--export-password=cassandra").split(' '));
-    run(java.args(["--pulsar-url", &table.pulsar.service_url()])).succeeds();
+    // The REST API is found by itself only beside a broker on the standard port.
+    run(java.args(["--pulsar-url", &table.pulsar.service_url(), "--pulsar-admin-url", &table.pulsar.admin_url()]))
+        .succeeds();
 
     let cli = PulsarCli::new(pulsar_cli::VERSIONS[1], &table.pulsar.client_conf())
         .with_extension("cassandra-cdc", &packed().nar);

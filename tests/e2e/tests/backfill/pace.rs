@@ -1,18 +1,13 @@
 //! The run goes no faster than its rate limit, its backlog limit, and the topic's quotas and TTL allow.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
+use harness::Pulsar;
 use harness::process::{run, spawn};
 use harness::pulsar::topic_path;
-use harness::{Cassandra, Pulsar};
 use serde_json::{Value, json};
 
-use crate::support::{Consumers, Delivery, Table, new_namespace, strict_broker};
-
-fn different_keys(deliveries: &[Delivery]) -> usize {
-    deliveries.iter().map(|one| &one.key).collect::<BTreeSet<_>>().len()
-}
+use crate::support::{Consumers, Table, different_keys, strict_broker};
 
 #[test]
 fn max_backlog_counts_events_inside_batches_and_keeps_the_consumer_fed() {
@@ -34,22 +29,27 @@ fn max_backlog_counts_events_inside_batches_and_keeps_the_consumer_fed() {
 }
 
 #[test]
-fn the_rate_limit_is_never_passed() {
+fn the_rate_limit_is_reached_and_never_passed() {
     let table = Table::of_numbers(6000);
     let consumer = Consumers::start(table.pulsar, &table.topic(), "Key_Shared", 1, 0, 0);
     run(&mut table.backfill_with(&["--max-rows-per-second", "1000"])).succeeds();
     let deliveries = consumer.wait_for(6000);
-    // A busy machine can only slow the run, so just this side is tested; the benchmark shows the other.
     assert!(deliveries[5999].published - deliveries[0].published >= 5700);
+    // A busy machine can slow any stretch of the run, but hardly every one.
+    let quickest = deliveries.windows(2000).map(|stretch| stretch[1999].published - stretch[0].published).min();
+    assert!(quickest < Some(2600), "2,000 events took at least {quickest:?} ms");
 }
 
 #[test]
 fn a_wait_that_gives_up_is_resumed_without_sending_again() {
     let table = Table::of_numbers(5);
     let finished = run(&mut table.backfill_with(&["--wait", "--max-stall", "2s", "--restart"]));
-    finished.exits_with(3).says("the subscription connector to consume").says("the same command without --restart");
+    finished
+        .exits_with(3)
+        .says("the subscription connector (which has no consumers) to consume")
+        .says("the same command without --restart");
     assert_eq!(table.assert_sent(0..5), 0);
-    table.pulsar.admin().post(&format!("{}/subscription/connector/skip_all", topic_path(&table.topic())), &Value::Null);
+    let _consumer = Consumers::start(table.pulsar, &table.topic(), "Failover", 1, 0, 0);
     run(&mut table.backfill_with(&["--wait"])).succeeds().says("Sent mutations=0,");
     run(&mut table.backfill()).succeeds().says("Sent mutations=5,");
 }
@@ -64,29 +64,13 @@ fn max_backlog_counts_the_batches_of_the_run_that_it_resumes() {
     assert!((900..=1000).contains(&table.published()), "{}", table.published());
 }
 
-/// A table, and its topic in a new namespace on which `policy` is set to `value`.
-fn under_policy<'a>(pulsar: &'a Pulsar, keys: i32, policy: &str, value: Value) -> (Table<'a>, String, String) {
-    let (table, namespace) =
-        (Table::on(Cassandra::shared(), pulsar, Table::NUMBERS).create_without_topic(), new_namespace(pulsar));
-    table.insert_numbers(0..keys);
-    pulsar.admin().post(&format!("namespaces/{namespace}/{policy}"), &value);
-    let (prefix, topic) =
-        (format!("persistent://{namespace}/events-"), format!("persistent://{namespace}/{}", table.topic()));
-    pulsar.admin().create_topic(&topic, 0);
-    pulsar.admin().create_subscription(&topic, "connector");
-    (table, prefix, topic)
-}
-
 fn a_small_quota_is_never_reached(policy: &str) {
     const QUOTA: u64 = 100_000;
-    let (table, prefix, topic) = under_policy(
-        strict_broker(),
-        6000,
-        "backlogQuota",
-        json!({"limitSize": QUOTA, "limitTime": -1, "policy": policy}),
-    );
+    let (table, namespace) = Table::in_namespace(strict_broker(), 6000);
+    let (topic, quota) = (table.topic(), json!({"limitSize": QUOTA, "limitTime": -1, "policy": policy}));
+    table.pulsar.admin().post(&format!("{namespace}/backlogQuota"), &quota);
     let consumer = Consumers::start(table.pulsar, &topic, "Key_Shared", 1, 1500, 0);
-    let mut running = spawn(&mut table.backfill_with(&["--events-topic-prefix", &prefix]));
+    let mut running = spawn(&mut table.backfill());
     while !running.has_ended() {
         assert!(table.pulsar.admin().stats(&topic)["backlogSize"].as_u64().unwrap() < QUOTA * 8 / 10);
         std::thread::sleep(Duration::from_millis(50));
@@ -112,8 +96,10 @@ fn a_quota_that_refuses_producers_never_does() {
 
 #[test]
 fn no_event_outlives_a_short_ttl() {
-    let (table, prefix, topic) = under_policy(Pulsar::shared(), 4000, "messageTTL", json!(8));
-    let mut running = spawn(&mut table.backfill_with(&["--events-topic-prefix", &prefix, "--wait"]));
+    let (table, namespace) = Table::in_namespace(Pulsar::shared(), 4000);
+    let topic = table.topic();
+    table.pulsar.admin().post(&format!("{namespace}/messageTTL"), &json!(8));
+    let mut running = spawn(&mut table.backfill_with(&["--wait"]));
     running.wait_for_output("a consumer to connect to connector, or the message TTL of 8s");
     let consumer = Consumers::start(table.pulsar, &topic, "Key_Shared", 1, 300, 0);
     while !running.has_ended() {

@@ -1,5 +1,6 @@
 //! Faults between the tool and Pulsar. Each test reads the topic back.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use harness::process::run;
@@ -11,57 +12,75 @@ use harness::{Cassandra, Pulsar};
 use crate::support::Table;
 
 const KEYS: i32 = 3000;
+/// Under this limit on an entry's size, a batch holds no more than this many keys.
+const SMALL_MESSAGE_BYTES: u64 = 600;
+const KEYS_PER_BATCH: i32 = 6;
 const SLOW: [&str; 2] = ["--max-rows-per-second", "700"];
 
-fn rides_out(rules: impl IntoIterator<Item = Rule>, keys: i32) {
+/// Runs once with one key an entry, and once in batches. The rules count frames, so the second run has more keys.
+fn rides_out<Rules: IntoIterator<Item = Rule>>(rules: impl Fn() -> Rules) {
+    rides_out_with(rules(), "off", KEYS);
+    rides_out_with(rules(), "full", KEYS * KEYS_PER_BATCH);
+}
+
+fn rides_out_with(rules: impl IntoIterator<Item = Rule>, batching: &str, keys: i32) {
     let table = Table::of_numbers(keys);
-    let proxy = Proxy::pulsar(table.pulsar);
+    let proxy = Proxy::pulsar_announcing(table.pulsar, Some(SMALL_MESSAGE_BYTES));
     let fired: Vec<_> = rules.into_iter().map(|rule| proxy.add(rule)).collect();
-    let flags = ["--pulsar-url", &proxy.service_url(), "--batching", "off", "--max-stall", "12s"];
+    let flags = ["--pulsar-url", &proxy.service_url(), "--batching", batching, "--max-stall", "12s"];
     run(&mut table.backfill_with(&flags)).succeeds().says(&format!("Sent mutations={keys},"));
     assert!(fired.iter().all(|rule| rule.count() > 0));
-    table.assert_sent(0..keys);
+    // A broken connection repeats at most what was on its way.
+    assert!(table.assert_sent(0..keys) < fired.len().min(4) * keys as usize);
+    let entries: BTreeSet<_> = table.events().iter().map(|event| event.entry).collect();
+    assert_eq!(entries.len() as u64 * 2 < table.published(), batching == "full");
 }
 
 #[test]
 fn cut_connections_and_errors_are_ridden_out() {
     let refusals =
         [error::SERVICE_NOT_READY, error::PRODUCER_BUSY, error::QUOTA_HOLDS_PRODUCER, error::QUOTA_REFUSES_PRODUCER];
-    let rules = [
-        Rule::pulsar(SEND, Fault::Cut).after(300).times(1),
-        Rule::pulsar(SEND_RECEIPT, Fault::Cut).after(600).times(1),
-        Rule::pulsar(SEND, Fault::PulsarError(error::PERSISTENCE)).after(900).times(1),
-        Rule::pulsar(SEND_RECEIPT, Fault::PulsarError(error::PERSISTENCE)).after(1200).times(1),
-        Rule::pulsar(LOOKUP_RESPONSE, Fault::Cut).after(3).times(1),
-    ];
-    rides_out(
-        rules
+    let rules = || {
+        [
+            Rule::pulsar(SEND, Fault::Cut).after(300).times(1),
+            Rule::pulsar(SEND_RECEIPT, Fault::Cut).after(600).times(1),
+            Rule::pulsar(SEND, Fault::PulsarError(error::PERSISTENCE)).after(900).times(1),
+            Rule::pulsar(SEND_RECEIPT, Fault::PulsarError(error::PERSISTENCE)).after(1200).times(1),
+            Rule::pulsar(LOOKUP_RESPONSE, Fault::Cut).after(3).times(1),
+        ]
+    };
+    rides_out(|| {
+        rules()
             .into_iter()
-            .chain(refusals.map(|code| Rule::pulsar(PRODUCER, Fault::PulsarError(code)).after(1).times(1))),
-        KEYS,
-    );
+            .chain(refusals.map(|code| Rule::pulsar(PRODUCER, Fault::PulsarError(code)).after(1).times(1)))
+    });
 }
 
 #[test]
 fn a_swallowed_send_or_acknowledgement_is_sent_again() {
-    rides_out(
+    rides_out(|| {
         [
             Rule::pulsar(SEND, Fault::Drop).after(100).times(1),
             Rule::pulsar(SEND_RECEIPT, Fault::Drop).after(1000).times(1),
-        ],
-        KEYS,
-    );
+        ]
+    });
 }
 
 #[test]
 fn the_last_acknowledgement_being_lost_is_noticed() {
-    rides_out([Rule::pulsar(SEND_RECEIPT, Fault::Drop).after(9).times(1)], 10);
+    rides_out_with([Rule::pulsar(SEND_RECEIPT, Fault::Drop).after(9).times(1)], "off", 10);
 }
 
 #[test]
 fn a_half_dead_or_slow_connection_is_ridden_out() {
-    let slow = Rule::pulsar(SEND_RECEIPT, Fault::Delay(Duration::from_secs(1))).after(100).times(1);
-    rides_out([slow, Rule::pulsar(SEND, Fault::BlackHole).after(2000).times(1)], KEYS);
+    let slow = || Rule::pulsar(SEND_RECEIPT, Fault::Delay(Duration::from_secs(1))).after(100).times(1);
+    rides_out(|| [slow(), Rule::pulsar(SEND, Fault::BlackHole).after(2000).times(1)]);
+}
+
+#[test]
+fn a_failed_lookup_of_the_permission_is_ridden_out_once_it_has_been_granted() {
+    let denial = || Rule::pulsar(PRODUCER, Fault::PulsarError(error::AUTHORIZATION)).after(1).times(2);
+    rides_out(|| [Rule::pulsar(SEND, Fault::Cut).after(300).times(1), denial()]);
 }
 
 #[test]
@@ -95,7 +114,7 @@ fn unloads_and_added_partitions_are_followed() {
     running.wait_for_output("now has 3 partitions");
     table.pulsar.admin().unload(&table.topic());
     running.wait().succeeds();
-    table.assert_sent(0..2 * KEYS);
+    assert!(table.assert_sent(0..2 * KEYS) < 2 * 700, "an unload repeats less than a second of sending");
     assert!(table.events().iter().any(|event| event.partition == 2));
 }
 
@@ -136,5 +155,5 @@ fn redirects_and_moves_between_two_brokers_are_followed() {
         });
     }
     running.wait().succeeds().says("Batching: slot");
-    table.assert_sent(0..2 * KEYS);
+    assert!(table.assert_sent(0..2 * KEYS) < KEYS as usize);
 }

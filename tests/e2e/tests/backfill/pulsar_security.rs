@@ -160,8 +160,12 @@ fn host_names_are_verified_unless_turned_off() {
 fn a_role_that_may_only_produce_can_backfill() {
     let table = secured_table(5);
     table.pulsar.admin().post(&format!("{}/permissions/writer", topic_path(&table.topic())), &json!(["produce"]));
-    let finished =
-        run(&mut with_conf(&table, &tls_conf(&table, &login("Token", &token("writer", None))), &[])).succeeds();
+    let finished = run(&mut with_conf(
+        &table,
+        &tls_conf(&table, &login("Token", &token("writer", None))),
+        &["--skip-topic-checks"],
+    ))
+    .succeeds();
     let finished = finished.says("Batching: off").says("a superuser role would allow batches");
     assert_eq!(finished.stderr.matches("could not check").count(), 1, "{finished}");
     assert_eq!(table.assert_sent(0..5), 0);

@@ -172,10 +172,6 @@ fn files_that_we_did_not_write_are_never_replaced() {
     let [theirs, notes] = ["output-000001.csv", ".notes.part"].map(|name| table.export_folder().join(name));
     [&theirs, &notes].into_iter().for_each(|path| harness::write_file(path, "id\n99"));
     run(&mut table.backfill()).exits_with(3).says("output-000001.csv").says("--restart");
-    harness::write_file(&table.marker(), "EXPORT_x");
-    run(&mut table.backfill()).exits_with(3).says("so it was cut");
-    harness::write_file(&table.export_folder().join("output-000003.csv"), "id\n");
-    run(&mut table.backfill()).exits_with(3).says("output-000002.csv is missing");
     run(&mut table.backfill_with(&["--restart"])).succeeds().says("Moved an export that we did not write");
 
     let aside = table.scratch.join("data/__replaced__").read_dir().unwrap().next().unwrap().unwrap().path();

@@ -68,7 +68,7 @@ fn enough_retention_stands_in_for_a_subscription() {
 #[test]
 fn create_subscription_makes_what_is_missing_with_or_without_the_rest_api() {
     for sees in [true, false] {
-        let (table, flags) = (without_topic(), ["--create-subscription", "later"]);
+        let (table, flags) = (without_topic(), ["--create-subscription", "later", "--skip-topic-checks"]);
         run(&mut if sees { table.backfill_with(&flags) } else { blind(&table, &flags) }).succeeds();
         assert_eq!(table.assert_sent(0..10), 0);
         assert_eq!(table.pulsar.admin().stats(&table.topic())["subscriptions"]["later"]["msgBacklog"], 10);
@@ -87,9 +87,14 @@ fn another_key_schema_is_refused_with_the_difference() {
 }
 
 #[test]
-fn without_the_rest_api_it_says_once_what_it_could_not_check() {
+fn without_the_rest_api_it_sends_only_when_told_to_skip_the_checks() {
     let table = Table::of_numbers(10);
-    let finished = run(&mut blind(&table, &[])).succeeds().says("Batching: off").says("--pulsar-admin-url");
+    for flags in [&[][..], &["--dry-run"], &["--allow-no-subscription"], &["--create-subscription", "later"]] {
+        run(&mut blind(&table, flags)).exits_with(3).says("--pulsar-admin-url").says("--skip-topic-checks");
+    }
+    run(&mut blind(&table, &["--skip-topic-checks", "--dry-run"])).succeeds().says("1 check could not be made");
+    let finished =
+        run(&mut blind(&table, &["--skip-topic-checks"])).succeeds().says("Batching: off").says("--pulsar-admin-url");
     assert_eq!(finished.stderr.matches("could not check").count(), 1);
     assert_eq!(table.assert_sent(0..10), 0);
     run(&mut blind(&table, &["--max-backlog", "5"])).exits_with(3).says("--max-backlog and --wait cannot work");
@@ -108,30 +113,8 @@ fn a_topic_that_is_deleted_during_the_run_fails_it() {
 }
 
 #[test]
-fn a_run_whose_events_were_deleted_is_never_resumed() {
-    let create = ["--create-subscription", "connector"];
-    for (resource, is_between_runs) in
-        [("", true), ("/subscription/connector", true), ("/subscription/connector", false)]
-    {
-        let table = Table::of_numbers(900);
-        let mut running = table.backfill_until(&["--max-rows-per-second", "200"], "acknowledged", 1);
-        if is_between_runs {
-            running.signal("TERM");
-            harness::wait_until("the run to stop", std::time::Duration::from_secs(30), || running.has_ended());
-        }
-        let path = format!("{}{resource}?force=true", topic_path(&table.topic()));
-        table.pulsar.admin().request("DELETE", &path, &Value::Null).unwrap();
-        if !is_between_runs {
-            running.wait().exits_with(3).says("the subscription connector").says("--restart");
-            continue;
-        }
-        run(&mut table.backfill_with(&create)).exits_with(3).says("unread events are gone").says("--restart");
-    }
-}
-
-#[test]
 fn a_wrong_admin_url_is_not_taken_for_a_missing_topic() {
     let table = Table::of_numbers(1);
     let wrong = table.pulsar.admin_url() + "/admin/v2";
-    run(&mut table.backfill_with(&["--pulsar-admin-url", &wrong])).succeeds().says("could not check").says(&wrong);
+    run(&mut table.backfill_with(&["--pulsar-admin-url", &wrong])).exits_with(3).says("cannot check").says(&wrong);
 }

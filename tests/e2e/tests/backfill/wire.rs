@@ -134,19 +134,15 @@ fn so_it_is_from_our_export_files_in_any_format() {
 }
 
 #[test]
-fn the_java_tools_export_is_sent_without_a_scan_and_ours_looks_the_same() {
+fn the_java_tools_export_is_replaced_by_one_that_looks_the_same() {
     let java_export = workspace().join("tests/data/wire/java-tool-export");
-    // The Java tool altered a key of `inets` in its file, beyond anyone's telling.
-    let topics =
-        Topics::new(|case| java_export.join("wire").join(text(&case["table"])).exists() && case["table"] != "inets");
+    let topics = Topics::new(|case| java_export.join("wire").join(text(&case["table"])).exists());
     let scratch = Scratch::new();
     run(scratch.command("cp").arg("-R").arg(&java_export).arg("data")).succeeds();
-    for finished in topics.backfill_each(&scratch, &[]) {
-        finished.says("Skipping the export").says("2027-01-02 08:").says("--restart makes a new one");
-    }
+    // The Java tool altered a key of `inets` in its file, beyond anyone's telling.
+    topics.backfill_each(&scratch, &[]);
     topics.assert_as_recorded();
 
-    topics.backfill_each(&scratch, &["--restart", "--export-only"]);
     let lines = |path: std::path::PathBuf| {
         let mut lines: Vec<String> = std::fs::read_to_string(path).unwrap().split('\n').map(String::from).collect();
         lines.sort();

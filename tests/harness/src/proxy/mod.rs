@@ -56,8 +56,13 @@ impl Proxy {
 
     /// Lookups through it name the proxy as the topic's broker.
     pub fn pulsar(pulsar: &Pulsar) -> Self {
-        Self::start(&[pulsar.address()], |address| {
-            Box::new(pulsar::Binary { proxy_url: format!("pulsar://{address}") })
+        Self::pulsar_announcing(pulsar, None)
+    }
+
+    /// With a size, the proxy announces that as the broker's `maxMessageSize`, which keeps a client's batches small.
+    pub fn pulsar_announcing(pulsar: &Pulsar, max_message_size: Option<u64>) -> Self {
+        Self::start(&[pulsar.address()], move |address| {
+            Box::new(pulsar::Binary { proxy_url: format!("pulsar://{address}"), max_message_size })
         })
     }
 

@@ -15,6 +15,7 @@ pub const PING: u64 = 18;
 pub const PONG: u64 = 19;
 pub const LOOKUP: u64 = 23;
 pub const LOOKUP_RESPONSE: u64 = 24;
+const CONNECTED: u64 = 3;
 const SEND_ERROR: u64 = 8;
 const ERROR: u64 = 14;
 
@@ -31,6 +32,7 @@ pub mod error {
 
 pub(super) struct Binary {
     pub(super) proxy_url: String,
+    pub(super) max_message_size: Option<u64>,
 }
 
 impl Protocol for Binary {
@@ -44,6 +46,10 @@ impl Protocol for Binary {
             if let Some((_, broker_url)) = fields.iter_mut().find(|(number, _)| *number == 1) {
                 *broker_url = Value::Bytes(self.proxy_url.as_bytes());
             }
+            *bytes = frame(kind, &fields);
+        } else if let (CONNECTED, Some(size)) = (kind, self.max_message_size) {
+            fields.retain(|(number, _)| *number != 3);
+            fields.push((3, Value::Number(size)));
             *bytes = frame(kind, &fields);
         }
         Frame::Pulsar(kind)

@@ -1,73 +1,133 @@
-//! Reads what is pending: first from files, then from Cassandra.
+//! Reads the pending inputs into the pipeline: first the rows of files, and then token ranges from Cassandra.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::ensure;
-use engine::RateLimit;
+use engine::{Meter, RateLimit};
 use tokio::task::block_in_place;
 
-use crate::cassandra::{Lookup, RangeQuery, Scan, Unreadable};
-use crate::commands::options::Options;
-use crate::export::{Folder, Reader};
-use crate::pipeline::intake::Intake;
-use crate::pipeline::state::{Input, State};
+use super::plan::Plan;
+use crate::cassandra::{Lookup, Page, PageSink, RangeQuery, Scan, Unreadable};
+use crate::commands::job::Job;
+use crate::export::{ExportFile, Folder, Format, Reader};
+use crate::journal::{Input, Origin, State};
+use crate::pipeline::{InputPage, Pipeline};
 use crate::table::Keys;
+use crate::token_range::{RangeId, TokenRange};
 
 const FILE_PAGE_ROWS: u64 = 5000;
 
 pub struct InputReader {
-    pub state: State,
-    pub folder: Folder,
-    pub query: Arc<RangeQuery>,
-    pub lookup: Option<Lookup>,
-    pub options: Options,
+    sink: Arc<CountingSink>,
+    query: Arc<RangeQuery>,
+    folder: Folder,
+    files: Vec<ExportFile>,
+    file_format: Format,
+    /// A run that sends nothing has no use for the rows that are in files already.
+    reads_files: bool,
+    /// The user's own keys are looked up, because one that names no row would become a delete.
+    lookup: Option<Lookup>,
+    allows_missing_rows: bool,
+    rows_per_second: f64,
+    max_stall: Duration,
+}
+
+/// Pending rows of one file.
+struct FileRows {
+    id: RangeId,
+    file: usize,
+    rows: Range<u64>,
+}
+
+struct CountingSink {
+    pipeline: Arc<Pipeline>,
+    read: Meter,
 }
 
 impl InputReader {
-    pub async fn run(self, intake: Arc<Intake>) -> anyhow::Result<Vec<Unreadable>> {
-        let (mut ranges, mut rows) = (Vec::new(), Vec::new());
-        for (id, input) in intake.unread() {
+    pub async fn new(job: &Job, plan: &Plan, state: &State, pipeline: Arc<Pipeline>) -> anyhow::Result<InputReader> {
+        let config = &job.config;
+        let lookup = match state.origin {
+            Origin::UserKeys => Some(Lookup::prepare(job.cluster.clone(), plan.table.clone(), config.max_stall).await?),
+            Origin::Scan | Origin::JavaExport => None,
+        };
+        Ok(InputReader {
+            sink: Arc::new(CountingSink { pipeline, read: job.context.progress.meter("read", "rows") }),
+            query: plan.query.clone(),
+            folder: plan.folder.clone(),
+            files: state.files.clone(),
+            file_format: state.identity.format.clone(),
+            reads_files: plan.destination.is_some(),
+            allows_missing_rows: config.selection.allow_missing_rows,
+            rows_per_second: config.rows_per_second,
+            max_stall: config.max_stall,
+            lookup,
+        })
+    }
+
+    /// Returns the token ranges that could not be read.
+    pub async fn run(self) -> anyhow::Result<Vec<Unreadable>> {
+        let (mut ranges, mut in_files) = (Vec::new(), Vec::new());
+        for (id, input) in self.sink.pipeline.unread() {
             match input {
                 Input::Scan(range) => ranges.push((id, range)),
-                Input::Rows(file, range) => rows.push((file, range.start, range.end, id)),
+                Input::Rows(file, rows) => in_files.extend(self.reads_files.then_some(FileRows { id, file, rows })),
             }
         }
-        rows.sort_unstable();
-        let rate = RateLimit::per_second(self.options.rows_per_second());
-        for of_file in rows.chunk_by(|a, b| a.0 == b.0).filter(|_| !self.options.export.export_only) {
-            let path = self.folder.file(&self.state.files[of_file[0].0].name);
-            let mut reader = Reader::open(&path, &self.state.identity.format, self.query.table.clone())?;
-            for &(file, start, end, id) in of_file {
-                while reader.position() < end {
-                    let from = reader.position();
-                    let most = if from < start { start - from } else { (end - from).min(rate.portion()) };
-                    let keys = block_in_place(|| reader.read(most.min(FILE_PAGE_ROWS)))?;
-                    ensure!(!keys.is_empty(), "{} has fewer rows than it had; pass --restart", path.display());
-                    if from < start {
-                        // Give a stop its chance while rows are skipped.
-                        tokio::task::yield_now().await;
-                        continue;
-                    }
-                    rate.acquire(keys.len() as u64).await;
-                    let (keys, missing) = match &self.lookup {
-                        Some(lookup) => {
-                            lookup.split_by_existence(&keys, self.options.selection.allow_missing_rows).await?
-                        }
-                        None => (keys, Keys::default()),
-                    };
-                    let (taken, rest) = (from..reader.position(), reader.position()..end);
-                    let rest = (!rest.is_empty()).then_some(Input::Rows(file, rest));
-                    intake.take(id, Input::Rows(file, taken), rest, &keys, &missing).await?;
-                }
-            }
+        in_files.sort_unstable_by_key(|pending| (pending.file, pending.rows.start));
+        let rate = RateLimit::per_second(self.rows_per_second);
+        for of_one_file in in_files.chunk_by(|a, b| a.file == b.file) {
+            self.read_file(of_one_file, &rate).await?;
         }
-        let scan = Scan {
-            query: self.query,
-            rows_per_second: self.options.rows_per_second(),
-            max_stall: self.options.stall.max_stall,
-        };
-        let unreadable = scan.run(ranges, intake.clone()).await?;
-        intake.end();
+        let scan = Scan { query: self.query, rows_per_second: self.rows_per_second, max_stall: self.max_stall };
+        let unreadable = scan.run(ranges, self.sink.clone()).await?;
+        self.sink.pipeline.end_input();
         Ok(unreadable)
+    }
+
+    async fn read_file(&self, pending: &[FileRows], rate: &RateLimit) -> anyhow::Result<()> {
+        let path = self.folder.file(&self.files[pending[0].file].name);
+        let mut reader = Reader::open(&path, &self.file_format, self.query.table.clone())?;
+        for &FileRows { id, file, rows: Range { start, end } } in pending {
+            while reader.position() < end {
+                let from = reader.position();
+                let wanted = if from < start { start - from } else { (end - from).min(rate.portion()) };
+                let keys = block_in_place(|| reader.read(wanted.min(FILE_PAGE_ROWS)))?;
+                ensure!(!keys.is_empty(), "{} was cut short during the run", path.display());
+                if from < start {
+                    // Give a stop its chance while rows are skipped.
+                    tokio::task::yield_now().await;
+                    continue;
+                }
+                rate.acquire(keys.len() as u64).await;
+                let (keys, missing) = match &self.lookup {
+                    Some(lookup) => lookup.split_by_existence(&keys, self.allows_missing_rows).await?,
+                    None => (keys, Keys::default()),
+                };
+                let covered = Input::Rows(file, from..reader.position());
+                let rest = (reader.position() < end).then(|| Input::Rows(file, reader.position()..end));
+                self.sink.take(InputPage { id, rows: keys.into(), missing, covered, rest }).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl CountingSink {
+    async fn take(&self, page: InputPage) -> anyhow::Result<()> {
+        self.pipeline.accept(page).await.map(|rows| self.read.add(rows))
+    }
+}
+
+impl PageSink for CountingSink {
+    async fn accept(&self, id: RangeId, page: Page) -> anyhow::Result<()> {
+        let (covered, rest) = (Input::Scan(page.covered), page.rest.map(Input::Scan));
+        self.take(InputPage { id, rows: page.keys.into(), missing: Keys::default(), covered, rest }).await
+    }
+
+    fn split(&self, id: RangeId, first: &TokenRange, second: &TokenRange) -> RangeId {
+        self.pipeline.split(id, first, second)
     }
 }

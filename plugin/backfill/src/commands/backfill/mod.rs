@@ -1,122 +1,190 @@
-//! The `backfill` command: plan, read, send and journal, one table after another.
+//! The `backfill` command. For each table it makes a `plan`, decides how to `start`, readies the `workspace`, and has
+//! `run` make a pass over what is pending. After a loss it does all of that again.
 
+mod advice;
+mod destination;
+mod dry_run;
+mod export_age;
 mod input;
-pub mod plan;
+mod key_file;
+mod plan;
 mod resume;
 mod run;
+mod sender;
 mod start;
+mod summary;
+mod workspace;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use engine::journal::Journal;
 use engine::units::{counted, human_duration};
-use engine::{Context, Exit, Failure};
+use engine::{Context, Exit};
 use plan::Plan;
-use serde_json::json;
+use serde_json::{Value, json};
+use start::Start;
+use summary::Counts;
+use workspace::Workspace;
 
-use crate::commands::job::{HOW_TO_RESUME, Job};
-use crate::commands::options::Options;
+use super::config::{Config, Mode, Rerun};
+use super::job::{HOW_TO_RESUME, Job};
+use crate::delivery::Loss;
 use crate::export::Folder;
-use crate::pipeline::state::{self, Stage, State};
+use crate::journal::{Stage, State};
 use crate::table::Table;
 
-pub async fn backfill(options: Options, context: Context) -> anyhow::Result<()> {
-    let uses_pulsar = !options.export.export_only;
-    let job = Job::connect(options, context, uses_pulsar).await?;
-    let mut run = Run { job: &job, has_begun: false, finished: Vec::new(), reports: Vec::new() };
-    let result = job.for_each_table(async |table| run.table(table).await).await;
-    if job.tables.len() > 1 && run.finished.len() == job.tables.len() {
-        // From now on the same command makes a new run of each.
-        run.finished.iter().try_for_each(|folder| amend_journal(folder, |state| state.job = None))?;
+/// A cause that drops messages this many times in one command will not go away by itself.
+const MAX_LOSSES: u32 = 3;
+
+pub async fn backfill(config: Config, context: Context) -> anyhow::Result<()> {
+    let job = Job::connect(config, context).await?;
+    let mut command = Command { job: &job, has_begun: false, finished: Vec::new(), reports: Vec::new() };
+    let result = job.for_each_table(async |table| command.backfill_and_report(table).await).await;
+    if job.tables.len() > 1 && command.finished.len() == job.tables.len() {
+        // From now on the same command makes a new run of each table.
+        command.finished.iter().try_for_each(|folder| amend_journal(folder, |state| state.command_tables = None))?;
     }
-    if run.has_begun && uses_pulsar {
-        print_summary(&job.context, Exit::of(&result));
+    if command.has_begun && job.config.mode != Mode::ExportOnly {
+        summary::print(&job.context, Exit::of(&result));
     }
     result
 }
 
-struct Run<'a> {
+struct Command<'a> {
     job: &'a Job,
+    /// Whether any table has come past its checks.
     has_begun: bool,
-    /// The tables with nothing left to do.
+    /// The folders of the tables with nothing left to do.
     finished: Vec<Folder>,
-    reports: Vec<serde_json::Value>,
+    reports: Vec<Value>,
 }
 
-impl Run<'_> {
-    async fn table(&mut self, table: Arc<Table>) -> anyhow::Result<()> {
-        let progress = &self.job.context.progress;
-        let counts = || {
-            [("read", "rows"), ("sent", "keys"), ("failed", "keys")]
-                .map(|(name, unit)| progress.meter(name, unit).count())
-        };
-        let (before, started, mut report) = (counts(), std::time::Instant::now(), json!({"table": table.to_string()}));
-        let result = self.plan_and_run(table.clone(), &mut report).await;
+impl Command<'_> {
+    async fn backfill_and_report(&mut self, table: Arc<Table>) -> anyhow::Result<()> {
+        let Job { config, context, .. } = self.job;
+        let (before, started) = (Counts::of(&context.progress), Instant::now());
+        let mut report = json!({"table": table.to_string()});
+        let result = self.backfill_table(table.clone(), &mut report).await;
 
-        let [read, sent, failed] = [0, 1, 2].map(|index| counts()[index] - before[index]);
-        for (name, value) in
-            [("read", read), ("sent", sent), ("failed", failed), ("exit_code", Exit::of(&result).code().into())]
-        {
+        let Counts { read, sent, failed } = Counts::of(&context.progress).since(before);
+        let exit_code = Exit::of(&result).code().into();
+        for (name, value) in [("read", read), ("sent", sent), ("failed", failed), ("exit_code", exit_code)] {
             report[name] = value.into();
         }
         report["error"] = result.as_ref().err().map(|error| format!("{error:#}")).into();
         self.reports.push(report);
-        progress.report("tables", self.reports.clone());
-        if result.as_ref().is_ok_and(|ran| *ran) {
-            let (what, count) = if self.job.client.is_some() { ("sent", sent) } else { ("exported", read) };
-            let time = human_duration(started.elapsed());
-            self.job.context.console.print(format!("{table}: {what} {} in {time}", counted(count, "key")));
+        context.progress.report("tables", self.reports.clone());
+        if result.as_ref().is_ok_and(|has_run| *has_run) {
+            let (what, count) = if config.mode == Mode::ExportOnly { ("exported", read) } else { ("sent", sent) };
+            context.console.print(format!(
+                "{table}: {what} {} in {}",
+                counted(count, "key"),
+                human_duration(started.elapsed())
+            ));
         }
         result.map(drop)
     }
 
     /// Returns whether there was anything to run.
-    async fn plan_and_run(&mut self, table: Arc<Table>, report: &mut serde_json::Value) -> anyhow::Result<bool> {
-        let Job { options, context, .. } = self.job;
-        let plan = context.unless_stopped(HOW_TO_RESUME, Plan::make(self.job, table)).await?;
-        if let Some(survey) = &plan.survey {
-            report["topic"] = survey.name.to_string().into();
-            report["batching"] = survey.decision.batching.name().into();
+    async fn backfill_table(&mut self, table: Arc<Table>, report: &mut Value) -> anyhow::Result<bool> {
+        let (job @ Job { config, context, .. }, mut losses) = (self.job, 0);
+        let make_plan = || context.unless_stopped(HOW_TO_RESUME, Plan::make(job, table.clone()));
+        let mut plan = make_plan().await?;
+        if let Some(destination) = &plan.destination {
+            report["topic"] = destination.info.name.to_string().into();
+            report["batching"] = destination.info.decision.batching.name().into();
         }
-        if options.dry_run {
-            return plan.dry_run(self.job).await.map(|()| false);
+        if config.is_dry_run {
+            return dry_run::print(job, &plan).await.map(|()| false);
         }
-        if options.restart && !self.has_begun {
-            // If this run is stopped, no table may go back to where it was before the restart.
-            let folders = self.job.tables.iter().map(|name| options.folder(&self.job.keyspace, name.trim_matches('"')));
-            for folder in folders {
-                amend_journal(&folder, |state| state.stage = Stage::Abandoned)?;
+        if config.rerun == Rerun::Restart && !self.has_begun {
+            self.abandon_earlier_runs()?;
+        }
+        let (workspace, mut rerun) = (Workspace::lock(job, &plan).await?, config.rerun);
+        loop {
+            let identity = start::identity(job, &plan, workspace.key_file.as_ref());
+            let start = context.unless_stopped(HOW_TO_RESUME, start::decide(job, &plan, rerun, &identity)).await?;
+            if !std::mem::replace(&mut self.has_begun, true) {
+                self.copy_log(&plan.folder)?;
+            }
+            let state = match start {
+                Start::Skip(state) => match self.check_finished(&plan, &workspace, *state).await? {
+                    Some(state) => return self.conclude(&plan, &state, &[]).map(|()| false),
+                    None => continue,
+                },
+                Start::Resume(state) => workspace.resume(job, &plan, *state)?,
+                Start::New { leftovers, reason } => {
+                    reason.inspect(|reason| tracing::info!("Starting from the first row, because {reason}"));
+                    let mut state = workspace.begin(job, &plan, identity, leftovers)?;
+                    if config.mode == Mode::ExportOnly {
+                        state.cursors = export_age::note_subscriptions(config, &table).await;
+                    }
+                    state
+                }
+            };
+            if losses == 0 {
+                plan.log_warnings();
+            }
+            match run::run(job, &plan, workspace.journal.clone(), state).await {
+                Ok(outcome) => return self.conclude(&plan, &outcome.state, &outcome.unreadable).map(|()| true),
+                Err(error)
+                    if error.downcast_ref::<Loss>().is_some_and(|loss| !loss.is_deletion)
+                        && losses + 1 < MAX_LOSSES =>
+                {
+                    (losses, rerun) = (losses + 1, Rerun::Resume);
+                    plan = make_plan().await?;
+                }
+                Err(error) => return Err(advice::with_next_step(error, config)),
             }
         }
-        let (journal, state) = plan.begin(self.job).await?;
-        if !std::mem::replace(&mut self.has_begun, true) {
-            self.copy_log(&plan.folder)?;
+    }
+
+    /// Returns the state of a finished run, unless messages that it left unread have been lost since. That makes the
+    /// run an unfinished one again.
+    async fn check_finished(&self, plan: &Plan, workspace: &Workspace, state: State) -> anyhow::Result<Option<State>> {
+        if let Some(destination) = plan.destination.as_ref().filter(|_| state.cursors.is_some()) {
+            let monitor = destination.loss_monitor(state.cursors.clone());
+            let check = monitor.insist(&destination.info, None, true);
+            if let Err(error) = self.job.context.unless_stopped(HOW_TO_RESUME, check).await {
+                let loss = Some(error.downcast::<Loss>()?);
+                return workspace.journal.save(&State { stage: Stage::Running, loss, ..state }).map(|()| None);
+            }
         }
-        if state.is_done_within(self.job) {
-            let way = if options.skip_finished { "leave out --skip-finished" } else { "give --restart" };
-            tracing::info!("{} was finished by an earlier run, and is left alone; {way} to send it again", plan.table);
+        let way =
+            if self.job.config.rerun == Rerun::SkipFinished { "leave out --skip-finished" } else { "give --restart" };
+        tracing::info!("{} was finished by an earlier run, and is left alone; {way} to send it again", plan.table);
+        Ok(Some(state))
+    }
+
+    fn conclude(
+        &mut self,
+        plan: &Plan,
+        state: &State,
+        unreadable: &[crate::cassandra::Unreadable],
+    ) -> anyhow::Result<()> {
+        if state.stage != Stage::Running {
             self.finished.push(plan.folder.clone());
-            return check_rejects(&state, &plan.folder, context).map(|()| false);
         }
-        plan.tell();
-        let outcome = run::run(self.job, &plan, journal, state).await?;
-        if outcome.state.stage != Stage::Running {
-            self.finished.push(plan.folder.clone());
-        }
-        let rejects = check_rejects(&outcome.state, &plan.folder, context);
-        let problems: Vec<String> =
-            outcome.problems.into_iter().chain(rejects.err().map(|error| error.to_string())).collect();
-        if problems.is_empty() { Ok(true) } else { Err(Failure::incomplete(problems.join(". Also, "))) }
+        self.job.context.progress.meter("failed", "keys").add(state.rejected);
+        advice::check_complete(state, unreadable, &plan.folder, &self.job.config)
+    }
+
+    /// If this command is stopped, no table may go back to where it was before `--restart`.
+    fn abandon_earlier_runs(&self) -> anyhow::Result<()> {
+        let Job { config, keyspace, tables, .. } = self.job;
+        let mut folders = tables.iter().map(|name| config.folder(keyspace, name.trim_matches('"')));
+        folders.try_for_each(|folder| amend_journal(&folder, |state| state.stage = Stage::Abandoned))
     }
 
     fn copy_log(&self, folder: &Folder) -> anyhow::Result<()> {
-        let Job { options, context, .. } = self.job;
+        let Job { config, context, .. } = self.job;
         let copy_to = |logs: &Path| {
-            let run = options.selection.shard.folder_in(logs).join(folder.export_id(jiff::Timestamp::now()));
+            let run = config.selection.shard.folder_in(logs).join(folder.export_id(jiff::Timestamp::now()));
             context.console.copy_to(&run.join("operation.log"))
         };
-        match &options.log_dir {
+        match &config.log_dir {
             Some(logs) => copy_to(logs)?,
             // A read-only working folder, as in a container, is no reason to refuse.
             None if context.client_conf.is_none() => {
@@ -128,22 +196,6 @@ impl Run<'_> {
     }
 }
 
-fn check_rejects(state: &State, folder: &Folder, context: &Context) -> anyhow::Result<()> {
-    context.progress.meter("failed", "keys").add(state.rejected);
-    let why = match state.origin {
-        state::Origin::UserKeys => {
-            "no such row exists (--allow-missing-rows sends such keys, as deletes) or an event cannot hold the key"
-        }
-        _ => "an event cannot hold such a key unaltered",
-    };
-    let (count, path) = (counted(state.rejected, "key"), folder.rejects());
-    anyhow::ensure!(
-        state.rejected == 0,
-        Failure::incomplete(format!("did not send {count}, because {why}; see {}", path.display()))
-    );
-    Ok(())
-}
-
 /// Does nothing where there is no readable journal.
 fn amend_journal(folder: &Folder, amend: impl FnOnce(&mut State)) -> anyhow::Result<()> {
     if !folder.state().exists() {
@@ -153,22 +205,4 @@ fn amend_journal(folder: &Folder, amend: impl FnOnce(&mut State)) -> anyhow::Res
     let Ok(Some(mut state)) = State::read(folder) else { return Ok(()) };
     amend(&mut state);
     journal.save(&state)
-}
-
-/// The Java tool's last line, which scripts look for.
-fn print_summary(context: &Context, exit: Exit) {
-    let status = match exit {
-        Exit::Done => "OK",
-        Exit::DoneWithErrors => "COMPLETED_WITH_ERRORS",
-        Exit::Usage | Exit::Fatal => "ABORTED_FATAL_ERROR",
-        Exit::Interrupted => "INTERRUPTED",
-        Exit::Crashed => "CRASHED",
-    };
-    let count = |name, unit| context.progress.meter(name, unit).count();
-    context.console.print(format!(
-        "Pulsar Importer Summary: Import status=STATUS_{status}, Read mutations from disk={}, Sent mutations={}, Failed mutations={}",
-        count("read", "rows"),
-        count("sent", "keys"),
-        count("failed", "keys"),
-    ));
 }

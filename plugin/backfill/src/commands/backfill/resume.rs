@@ -1,132 +1,126 @@
-//! Checks that a journal belongs to the command at hand, and that its files are still what it says.
+//! Tells whether an earlier run's journal belongs to the command at hand, and whether what it sent is still there.
 
-use anyhow::{Context as _, ensure};
+use anyhow::ensure;
 use engine::units::counted;
-use engine::{Context, Failure, Shard, files};
+use engine::{Failure, Shard};
 
-use crate::commands::job::stopped;
-use crate::commands::options::Options;
-use crate::export::{self, ExportFile, Folder};
-use crate::pipeline::state::{Identity, Input, Origin, Pending, Sent, Stage, State, TopicIdentity};
+use super::destination::Destination;
+use crate::commands::config::{Config, Rerun};
+use crate::delivery::Loss;
+use crate::export::Folder;
+use crate::journal::{Identity, Stage, State};
 use crate::table::Table;
 
-/// What makes the journal's run another one, in words that follow "an unfinished run".
-pub fn difference(state: &State, now: &Identity, topic: Option<&TopicIdentity>) -> Option<String> {
+/// What makes the journal's run another one than the command's.
+pub struct Difference {
+    /// These words follow "an unfinished run".
+    pub description: String,
+    /// The flags that would make it the same run, if any could.
+    pub cure: Option<String>,
+}
+
+pub fn difference(state: &State, now: &Identity, destination: Option<&Destination>) -> Option<Difference> {
     let then = &state.identity;
-    let topics = state.topic.as_ref().zip(topic);
-    Some(if then.cluster != now.cluster {
-        format!("from another cluster, {}", then.cluster)
+    let (description, cure) = if then.cluster != now.cluster {
+        (format!("from another cluster, {}", then.cluster), Some("that cluster's --export-host".into()))
     } else if then.table != now.table {
-        format!("of another table, {}", then.table)
+        (format!("of another table, {}", then.table), None)
     } else if then.table_id != now.table_id {
-        format!("of a table {} that has been dropped and created again since", then.table)
+        (format!("of a table {} that has been dropped and created again since", then.table), None)
+    } else if then.selection.is_empty() && !now.selection.is_empty() {
+        ("of another selection of rows (the whole table)".into(), Some(format!("no {}", now.selection)))
     } else if then.selection != now.selection {
-        format!(
-            "of another selection of rows ({})",
-            if then.selection.is_empty() { "the whole table" } else { &then.selection }
-        )
+        (format!("of another selection of rows ({})", then.selection), Some("that selection".into()))
     } else if then.format != now.format {
-        "with other CSV options".to_owned()
+        ("with other CSV options".into(), Some("the same --export-dsbulk-option".into()))
     } else {
-        let (then, now) = topics?;
-        match then.created.zip(now.created) {
-            _ if then.name != now.name => format!("to another topic, {}", then.name),
-            _ if state.acknowledged > 0 && (then.is_lost || now.is_lost || has_lost_subscriptions(then, now)) => {
-                format!("whose unread events are gone, because {} or its subscription was deleted", then.name)
-            }
-            Some((first, second)) if first != second => {
-                format!(
-                    "to a topic {} of another Pulsar, or one that has been deleted and created again since",
-                    then.name
-                )
-            }
-            None if !then.hosts.iter().any(|host| now.hosts.contains(host)) => {
-                format!("to the Pulsar at {}", then.hosts.join(","))
-            }
-            _ => return None,
+        let (then, destination) = state.topic.as_ref().zip(destination)?;
+        let now = destination.identity(&destination.info);
+        let is_same_pulsar = then.hosts.iter().any(|host| now.hosts.contains(host))
+            || then.created.is_some_and(|created| now.created == Some(created));
+        if then.name != now.name {
+            (format!("to another topic, {}", then.name), Some(format!("the same {}", destination.requirements.flag)))
+        } else if !is_same_pulsar {
+            (format!("to the Pulsar at {}", then.hosts.join(",")), Some("that --pulsar-url".into()))
+        } else {
+            return None;
         }
-    })
+    };
+    Some(Difference { description, cure })
+}
+
+/// A loss that the journal records, or that shows without comparing cursors. `--subscription` dismisses the losses of
+/// every other subscription.
+pub fn known_loss(state: &State, destination: &Destination) -> Option<Loss> {
+    let (info, send) = (&destination.info, &destination.settings.send);
+    let matters = |loss: &Loss| {
+        loss.subscription.is_none() || send.subscription.is_none() || loss.subscription == send.subscription
+    };
+    if let Some(loss) = state.loss.clone().filter(matters) {
+        return Some(loss);
+    }
+    let then = state.topic.as_ref().filter(|_| state.acknowledged > 0)?;
+    let loss = |subscription: Option<&String>, description| Loss {
+        subscription: subscription.cloned(),
+        description,
+        is_deletion: true,
+    };
+    let was_recreated = then.created.zip(info.created()).is_some_and(|(then, now)| then != now);
+    if then.is_lost || was_recreated || info.exists == Some(false) {
+        return Some(loss(
+            None,
+            format!("{} or its subscription was deleted, and the unread messages with it", then.name),
+        ));
+    }
+    let (names_then, names_now) = then.subscriptions.as_ref().zip(info.subscription_names())?;
+    if send.allow_no_subscription || destination.requirements.is_retained_by(info) {
+        return None;
+    }
+    if names_then.is_empty() {
+        return Some(loss(None, format!("{} had no subscription to keep what was sent", then.name)));
+    }
+    let deleted = names_then.iter().filter(|name| !names_now.contains(name));
+    let deleted = deleted.map(|name| loss(Some(name), format!("the subscription {name} of {} was deleted", then.name)));
+    // Without a snapshot to compare with, any expired message may be one of ours.
+    let expired = info.subscriptions().filter(|(_, stats)| state.cursors.is_none() && stats.total_msg_expired > 0);
+    let expired =
+        expired.map(|(name, _)| loss(Some(name), format!("messages of {} expired before {name} read them", then.name)));
+    deleted.chain(expired).find(matters)
+}
+
+/// Sending again makes a loss good only if the subscription that suffered it is there to get the messages.
+pub fn check_loss_can_be_made_good(loss: &Loss, destination: &Destination) -> anyhow::Result<()> {
+    let Some(name) = loss.subscription.as_ref() else { return Ok(()) };
+    ensure!(
+        destination.will_have_subscription(name) || destination.settings.send.allow_no_subscription,
+        "{loss}. Create it again, or pass --create-subscription {name}, and everything is sent again. If it is not \
+         needed, name the one that is with --subscription, or pass --restart"
+    );
+    Ok(())
 }
 
 /// Each number of shards has folders of its own. So with another number, a job would not resume but send all again.
-pub fn check_shard_count(options: &Options, table: &Table) -> anyhow::Result<()> {
-    let entries = options.data_dir.read_dir().into_iter().flatten().flatten();
+pub fn check_shard_count(config: &Config, table: &Table) -> anyhow::Result<()> {
+    let entries = config.data_dir.read_dir().into_iter().flatten().flatten();
     let shards = entries.filter_map(|entry| Shard::of_folder(&entry.path())).chain([Shard::WHOLE]);
-    for other in shards.filter(|other| other.count() != options.selection.shard.count()) {
-        let folder = Folder::new(&other.folder_in(&options.data_dir), &table.keyspace, &table.name);
+    for other in shards.filter(|other| other.count() != config.selection.shard.count()) {
+        let folder = Folder::new(&other.folder_in(&config.data_dir), &table.keyspace, &table.name);
         let kind = match State::read(&folder).unwrap_or_default().map(|state| state.stage) {
             Some(Stage::Running | Stage::Draining | Stage::Exported) => "an unfinished",
-            Some(Stage::Finished) if options.skip_finished => "a finished",
+            Some(Stage::Finished) if config.rerun == Rerun::SkipFinished => "a finished",
             _ => continue,
         };
+        let cure = if other == Shard::WHOLE {
+            "Leave out --shard".into()
+        } else {
+            format!("Give --shard I/{}", other.count())
+        };
         return Err(Failure::usage(format!(
-            "{} holds {kind} run of {table} in {}, which another number would not go on from. Give that number, or \
-             start over with --restart or another --data-dir",
+            "{} holds {kind} run of {table} in {}, and another number of shards cannot resume it. {cure}, or start over \
+             with --restart or another --data-dir",
             folder.root().display(),
             counted(other.count().into(), "shard")
         )));
     }
-    Ok(())
-}
-
-fn has_lost_subscriptions(then: &TopicIdentity, now: &TopicIdentity) -> bool {
-    let both = then.subscriptions.as_ref().zip(now.subscriptions.as_ref());
-    both.is_some_and(|(then, now)| !then.is_empty() && !then.iter().any(|name| now.contains(name)))
-}
-
-/// Cuts off what was written after the last checkpoint, and plans the export of damaged or missing files again.
-pub fn mend(state: &mut State, folder: &Folder, context: &Context) -> anyhow::Result<()> {
-    let (read, sent) = state.shares();
-    let [read, sent] = [read, sent].map(|share| (share * 100.0).floor());
-    let done = counted(state.acknowledged, "key");
-    tracing::info!(
-        "Resuming the run of {:.0}: {read}% read, {sent}% sent ({done}). --restart starts over",
-        state.started
-    );
-
-    state.files.iter().try_for_each(|file| folder.publish(&file.name))?;
-    folder.remove_staged_files(&state.identity.format)?;
-    let mut kept: Vec<ExportFile> = Vec::new();
-    // The index that each file has from now on, if it is kept.
-    let mut indices = Vec::new();
-    for (index, file) in std::mem::take(&mut state.files).into_iter().enumerate() {
-        ensure!(!context.stop.is_cancelled(), stopped());
-        let path = folder.file(&file.name);
-        let is_ours = state.origin == Origin::Scan;
-        let is_whole = export::checksum(&path, if is_ours { file.bytes } else { u64::MAX })
-            .is_ok_and(|found| found == (file.bytes, file.crc32c));
-        ensure!(
-            is_whole || is_ours,
-            "{} has changed since the run began; pass --restart to start over",
-            path.display()
-        );
-        let is_kept = is_whole && (file.rows > 0 || !is_ours);
-        indices.push(is_kept.then_some(kept.len()));
-        if is_kept {
-            if is_ours {
-                let cut = files::private().open(&path).and_then(|opened| opened.set_len(file.bytes));
-                cut.with_context(|| format!("cannot write {}", path.display()))?;
-            }
-            kept.push(file);
-            continue;
-        }
-        if !is_whole {
-            tracing::warn!("{} is damaged or missing; its rows are exported again", path.display());
-        }
-        folder.remove_marker()?;
-        files::remove(&path)?;
-        let has_unsent = state.pending.iter().any(|pending| matches!(pending.input, Input::Rows(of, _) if of == index));
-        let sent = if has_unsent { Sent::default() } else { Sent::ALL };
-        state.pending.extend(file.ranges.into_iter().map(|range| Pending {
-            input: Input::Scan(range),
-            sent,
-            counted: true,
-        }));
-    }
-    state.files = kept;
-    state.pending.retain_mut(|pending| match &mut pending.input {
-        Input::Rows(file, _) => indices[*file].map(|index| *file = index).is_some(),
-        Input::Scan(_) => true,
-    });
     Ok(())
 }

@@ -1,177 +1,120 @@
-//! Runs one table: reading, sending and checkpoints side by side, and an orderly stop.
+//! One pass over a table's pending inputs: reading, sending and checkpoints side by side, and an orderly end.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use engine::Failure;
 use engine::journal::Journal;
-use engine::units::HumanCount;
+use engine::{Failure, Progress};
+use futures::future::OptionFuture;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::input::InputReader;
 use super::plan::Plan;
-use crate::cassandra::{Lookup, Unreadable};
+use super::sender::{Sender, Watcher};
+use crate::cassandra::Unreadable;
 use crate::commands::job::{HOW_TO_RESUME, Job};
-use crate::commands::options::Options;
-use crate::delivery::{Batching, Pacing, PriorRunCounts, Publisher, Topic};
-use crate::pipeline::intake::{BatchPolicy, Intake};
-use crate::pipeline::state::{Origin, Stage, State, TopicIdentity};
+use crate::delivery::Loss;
+use crate::journal::{Stage, State};
+use crate::pipeline::{Outputs, Pipeline};
 
 /// A kill repeats what was sent since the last checkpoint.
 const CHECKPOINT_PERIOD: Duration = Duration::from_millis(500);
-/// How long a stop waits for acknowledgements that are on their way.
-const DRAIN_TIME: Duration = Duration::from_secs(2);
-/// Only slot batches gain from a larger window.
-const SMALL_WINDOW: usize = 24 << 20;
-/// Under a rate limit, sending never makes up for a wait. So keys are held for at most this share of the run so far.
-const LIMITED_HOLD_SHARE: f64 = 0.02;
 
 pub struct Outcome {
     pub state: State,
-    /// What was left out, in words.
-    pub problems: Vec<String>,
+    pub unreadable: Vec<Unreadable>,
 }
 
-pub async fn run(job: &Job, plan: &Plan, journal: Journal<State>, mut state: State) -> anyhow::Result<Outcome> {
-    let Job { options, context, .. } = job;
-    let topic = context.unless_stopped(HOW_TO_RESUME, plan.open_topic(job)).await?;
-    if let Some(now) = topic.as_ref().and_then(|topic| Plan::topic_identity(job, &topic.survey())) {
-        let (created, subscriptions) = state.topic.map_or((None, None), |then| (then.created, then.subscriptions));
-        let (created, subscriptions) = (now.created.or(created), now.subscriptions.or(subscriptions));
-        state.topic = Some(TopicIdentity { created, subscriptions, is_lost: false, ..now });
-    }
-    let lookup = (state.origin == Origin::UserKeys)
-        .then(|| Lookup::prepare(job.cluster.clone(), plan.table.clone(), options.stall.max_stall));
-    let earlier = PriorRunCounts { events: state.acknowledged, entries: Arc::new(state.entries.into()) };
-    let feed = InputReader {
-        lookup: futures::future::OptionFuture::from(lookup).await.transpose()?,
-        state: state.clone(),
-        folder: plan.folder.clone(),
-        query: plan.query.clone(),
-        options: options.clone(),
-    };
-    let sending = topic.as_ref().map(|topic| (gathering(topic, options, Duration::ZERO), earlier.entries.clone()));
-    let intake = Intake::new(job, plan, journal, state, sending)?;
-    let intake = Arc::new(intake);
-    checkpoint(&intake).await?;
+/// How a pass ended, for its last checkpoint.
+#[derive(Clone, Default)]
+struct Ending {
+    is_complete: bool,
+    /// Whether the cursors were seen after the last acknowledgement.
+    has_last_snapshot: bool,
+    loss: Option<Loss>,
+}
 
-    let mut publisher = topic.clone().map(|topic| {
-        let pacing = Pacing {
-            rows_per_second: options.rows_per_second(),
-            shard: options.selection.shard,
-            max_stall: options.stall.max_stall,
-        };
-        Publisher::start(topic, plan.table.partitioner, pacing, earlier, &context.progress)
-    });
-    let mut reading = JoinSet::from_iter([feed.run(intake.clone())]);
-    let work = async {
-        let read = async { engine::joined(reading.join_next().await.expect("one task")) };
-        let send = async {
-            match publisher.as_mut().zip(topic.as_deref()) {
-                Some((publisher, topic)) => send(&intake, publisher, topic, options).await,
-                None => Ok(()),
-            }
-        };
-        tokio::try_join!(read, send).map(|(unreadable, ())| unreadable)
+struct Checkpoints {
+    pipeline: Arc<Pipeline>,
+    watcher: Option<Arc<Watcher>>,
+    progress: Progress,
+}
+
+/// An error that holds a [`Loss`] has been recorded in the journal.
+pub async fn run(job: &Job, plan: &Plan, journal: Arc<Journal<State>>, mut state: State) -> anyhow::Result<Outcome> {
+    let Job { config, context, .. } = job;
+    let open =
+        OptionFuture::from(plan.destination.as_ref().map(|destination| Sender::open(job, destination, &mut state)));
+    let mut sender = context.unless_stopped(HOW_TO_RESUME, async { open.await.transpose() }).await?;
+    let outputs = Outputs {
+        writes_export_files: config.mode.writes_export_files(),
+        batch_policy: sender.as_ref().map(Sender::batch_policy),
     };
-    let result = tokio::select! {
+    let (table, format, folder) = (plan.table.clone(), plan.format.clone(), plan.folder.clone());
+    let pipeline = Arc::new(Pipeline::new(table, format, folder, journal, state.clone(), outputs)?);
+    let watcher = sender.as_ref().map(|sender| sender.watcher.clone());
+    let checkpoints =
+        Checkpoints { pipeline: pipeline.clone(), watcher: watcher.clone(), progress: context.progress.clone() };
+
+    let mut reading = JoinSet::new();
+    let work = async {
+        OptionFuture::from(watcher.as_deref().map(Watcher::check)).await.transpose()?;
+        checkpoints.take(Ending::default()).await?;
+        reading.spawn(InputReader::new(job, plan, &state, pipeline.clone()).await?.run());
+        let read = async { engine::joined(reading.join_next().await.expect("the reader was started")) };
+        let Some(sender) = &mut sender else { return read.await };
+        let (unreadable, ()) = tokio::try_join!(read, sender.send_all(&pipeline))?;
+        sender.see_through().await.map(|()| unreadable)
+    };
+    let mut result = tokio::select! {
         done = work => done,
+        Some(loss) = OptionFuture::from(watcher.as_deref().map(Watcher::watch)) => Err(loss),
         () = context.stop.cancelled() => Err(Failure::interrupted("interrupted")),
         // A sync that failed once cannot be trusted again, so there is no last checkpoint after this.
-        failed = keep_checkpointing(&intake) => return Err(resumable(failed, options)),
+        failed = checkpoints.keep_taking() => return Err(failed),
     };
     reading.shutdown().await;
-    if let Some(publisher) = &mut publisher {
-        let _ = tokio::time::timeout(DRAIN_TIME, publisher.drain()).await;
-    }
-    if topic.is_some_and(|topic| topic.is_lost()) {
-        intake.amend(|state| state.topic.iter_mut().for_each(|topic| topic.is_lost = true));
-    }
-    let saved = checkpoint(&intake).await;
-    let conclude = async {
-        let (unreadable, mut state) = (result?, saved?);
-        ensure!(state.stage != Stage::Running || !unreadable.is_empty(), "some keys were not acknowledged");
-        let mut problems = Vec::from_iter(describe(&unreadable, options));
-        let Some(backlog) = publisher.as_ref().map(Publisher::backlog) else { return Ok(Outcome { state, problems }) };
-        if options.send.wait {
-            let consumed = backlog.wait_until_consumed(options.stall.max_stall);
-            context.unless_stopped("interrupted while waiting for the consumers", consumed).await?;
-            intake.amend(|state| state.stage = Stage::Finished);
-            state = checkpoint(&intake).await?;
-        }
-        if backlog.expired() > 0 {
-            let count = HumanCount(backlog.expired());
-            problems.push(format!("the topic's TTL dropped unread entries ({count}); `verify` finds their rows"));
-        }
-        Ok(Outcome { state, problems })
-    };
-    conclude.await.map_err(|error| resumable(error, options))
-}
 
-fn resumable(error: anyhow::Error, options: &Options) -> anyhow::Error {
-    let mut text = format!("{error:#}");
-    if !text.contains("--restart") {
-        text += &format!("; progress is recorded, and {} resumes from there", options.same_command());
-    }
-    Failure::with_exit(engine::Exit::of(&Err::<(), _>(error)), text)
-}
-
-fn describe(unreadable: &[Unreadable], options: &Options) -> Option<String> {
-    let Unreadable { range, cause } = unreadable.first()?;
-    for other in &unreadable[1..] {
-        tracing::warn!("cannot read {}: {}", other.range, other.cause);
-    }
-    let others = if unreadable.len() > 1 {
-        format!(", nor the {} other ranges named above", unreadable.len() - 1)
-    } else {
-        String::new()
-    };
-    Some(format!(
-        "cannot read {range}{others}: {cause}. The rest is done; {} resumes with just that",
-        options.same_command()
-    ))
-}
-
-async fn checkpoint(intake: &Arc<Intake>) -> anyhow::Result<State> {
-    let intake = intake.clone();
-    engine::joined(spawn_blocking(move || intake.checkpoint()).await)
-}
-
-async fn keep_checkpointing(intake: &Arc<Intake>) -> anyhow::Error {
-    loop {
-        tokio::time::sleep(CHECKPOINT_PERIOD).await;
-        if let Err(error) = checkpoint(intake).await {
-            return error;
+    let mut has_last_snapshot = result.is_ok();
+    if let Some(sender) = sender.as_mut().filter(|_| result.as_ref().is_err_and(|error| !error.is::<Loss>())) {
+        match sender.stop().await {
+            Ok(is_last) => has_last_snapshot = is_last,
+            Err(loss) => result = Err(loss.into()),
         }
     }
+    let loss = result.as_ref().err().and_then(|error| error.downcast_ref().cloned());
+    let saved = checkpoints.take(Ending { is_complete: result.is_ok(), has_last_snapshot, loss }).await;
+    let (unreadable, state) = (result?, saved?);
+    ensure!(state.stage != Stage::Running || !unreadable.is_empty(), "some messages were not acknowledged");
+    Ok(Outcome { state, unreadable })
 }
 
-fn gathering(topic: &Topic, options: &Options, running_for: Duration) -> BatchPolicy {
-    let (survey, max_bytes) = (topic.survey(), options.memory.min(SMALL_WINDOW));
-    match survey.decision.batching {
-        Batching::Off => BatchPolicy { slots: None, hold: Duration::ZERO, max_bytes },
-        Batching::Full => BatchPolicy { slots: None, hold: Duration::from_millis(20), max_bytes },
-        // Each partition has its own batches, so more partitions need more keys for the same gain.
-        Batching::BySlot(slots) => {
-            let hold = Duration::from_secs(if survey.partitions > 1 { 15 } else { 5 });
-            let hold =
-                if options.rows_per_second() > 0.0 { hold.min(running_for.mul_f64(LIMITED_HOLD_SHARE)) } else { hold };
-            BatchPolicy { slots: Some(slots), hold, max_bytes: options.memory }
-        }
-    }
-}
-
-async fn send(intake: &Intake, publisher: &mut Publisher, topic: &Topic, options: &Options) -> anyhow::Result<()> {
-    let (mut spent, started) = (None, std::time::Instant::now());
-    loop {
-        let gathering = gathering(topic, options, started.elapsed());
-        let Some((flush, unacknowledged)) = publisher.unless_failed(intake.next_flush(gathering, spent)).await? else {
-            publisher.drain().await?;
-            // The last events, too, must have gone to a topic that keeps them.
-            return topic.refresh().await;
+impl Checkpoints {
+    async fn take(&self, ending: Ending) -> anyhow::Result<State> {
+        let (pipeline, watcher) = (self.pipeline.clone(), self.watcher.clone());
+        let amend = move |state: &mut State| {
+            watcher.iter().for_each(|watcher| watcher.record(state, ending.has_last_snapshot));
+            if let Some(loss) = ending.loss {
+                (state.stage, state.loss) = (Stage::Running, Some(loss));
+            } else if ending.is_complete && state.stage == Stage::Draining {
+                state.stage = Stage::Finished;
+            }
         };
-        publisher.send(&flush.events(gathering.slots), &unacknowledged).await?;
-        spent = Some(flush);
+        let state = engine::joined(spawn_blocking(move || pipeline.checkpoint(amend)).await)?;
+        self.progress.meter("read", "rows").set_share(state.shares().read);
+        if self.watcher.is_some() {
+            self.progress.meter("sent", "keys").set_share(state.shares().sent);
+        }
+        Ok(state)
+    }
+
+    async fn keep_taking(&self) -> anyhow::Error {
+        loop {
+            tokio::time::sleep(CHECKPOINT_PERIOD).await;
+            if let Err(error) = self.take(Ending::default()).await {
+                return error;
+            }
+        }
     }
 }

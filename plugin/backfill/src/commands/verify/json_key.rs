@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use cql::Scalar;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::format::key::{write_bytes, write_long};
+use crate::format::avro::{self, AvroType, write_bytes, write_long};
 use crate::table::Table;
 
 #[derive(Deserialize)]
@@ -30,21 +29,20 @@ pub fn to_avro(table: &Table, key: &[u8], out: &mut Vec<u8>) -> Option<()> {
         }
         let text = || serde_json::from_str::<String>(json).ok();
         let binary = |text: String| base64_simd::STANDARD.decode_to_vec(text).ok();
-        match column.kind {
-            Scalar::Text | Scalar::Ascii | Scalar::Inet | Scalar::Uuid | Scalar::TimeUuid => {
-                write_bytes(text()?.as_bytes(), out)
-            }
-            Scalar::Blob | Scalar::Varint => write_bytes(&binary(text()?)?, out),
-            Scalar::Boolean => out.push(json.parse::<bool>().ok()?.into()),
+        match avro::mapping(column.kind).0 {
+            AvroType::String => write_bytes(text()?.as_bytes(), out),
+            AvroType::Bytes => write_bytes(&binary(text()?)?, out),
+            AvroType::Boolean => out.push(json.parse::<bool>().ok()?.into()),
             // Jackson puts NaN and the infinities in quotes.
-            Scalar::Float => out.extend(json.trim_matches('"').parse::<f32>().ok()?.to_le_bytes()),
-            Scalar::Double => out.extend(json.trim_matches('"').parse::<f64>().ok()?.to_le_bytes()),
-            Scalar::Decimal => {
+            AvroType::Float => out.extend(json.trim_matches('"').parse::<f32>().ok()?.to_le_bytes()),
+            AvroType::Double => out.extend(json.trim_matches('"').parse::<f64>().ok()?.to_le_bytes()),
+            AvroType::Decimal => {
                 let Decimal { bigint, scale } = serde_json::from_str(json).ok()?;
                 write_bytes(&binary(bigint)?, out);
                 write_long(scale.into(), out);
             }
-            _ => write_long(json.parse().ok()?, out),
+            AvroType::Int | AvroType::Long => write_long(json.parse().ok()?, out),
+            AvroType::Duration => return None,
         }
     }
     Some(())
@@ -52,6 +50,8 @@ pub fn to_avro(table: &Table, key: &[u8], out: &mut Vec<u8>) -> Option<()> {
 
 #[cfg(test)]
 mod tests {
+    use cql::Scalar;
+
     use super::*;
     use crate::format::tests::one_key;
 

@@ -3,11 +3,13 @@
 mod difference;
 mod json_key;
 mod spill;
+mod trimming;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use crate::commands::config::{Config, Mode};
 use anyhow::{Context as _, bail};
 use difference::{Counts, SeenMessage};
 use engine::units::{HumanCount, counted};
@@ -15,22 +17,22 @@ use engine::{CancellationToken, Context, Failure, Locked, Meter, Shard, files};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use spill::Spill;
+use trimming::{TrimState, was_trimmed};
 
 use crate::cassandra::{Lookup, Page, PageSink, RangeQuery, Scan};
 use crate::commands::job::Job;
 use crate::commands::options::Options;
-use crate::delivery::TopicInfo;
-use crate::delivery::options::BatchingMode;
+use crate::delivery::{BatchingMode, TopicInfo, missing_topic};
 use crate::export::user_keys;
 use crate::format::key as avro;
-use crate::pulsar::reader::{Reader, TrimState, messages_of};
-use crate::pulsar::{Client, TopicName};
+use crate::pulsar::unbatch::messages_of;
+use crate::pulsar::{Client, PartitionReader, TopicName};
 use crate::table::{Key, Table};
 use crate::token_range::{RangeId, TokenRange};
 
 const PARTITIONS_AT_ONCE: usize = 8;
 /// Accepted so that a backfill's command line can be reused, but they have no bearing here.
-const ONLY_FOR_SENDING: [&str; 14] = [
+const ONLY_FOR_SENDING: [&str; 16] = [
     "allow_missing_rows",
     "allow_no_subscription",
     "batching",
@@ -44,6 +46,8 @@ const ONLY_FOR_SENDING: [&str; 14] = [
     "no_export_files",
     "restart",
     "skip_finished",
+    "skip_topic_checks",
+    "subscription",
     "wait",
 ];
 
@@ -70,7 +74,9 @@ pub async fn verify(options: VerifyOptions, context: Context) -> anyhow::Result<
     if options.backfill.selection.keys_from.is_some() || options.backfill.dry_run {
         return Err(Failure::usage("verify takes neither --keys-from nor --dry-run"));
     }
-    let job = Job::connect(options.backfill.clone(), context, true).await?;
+    let mut config = Config::new(options.backfill.clone(), context.client_conf.as_ref())?;
+    config.mode = Mode::Events { writes_export_files: false };
+    let job = Job::connect(config, context).await?;
     if job.tables.len() > 1 && (options.data_topic.is_some() || options.missing_keys.is_some()) {
         return Err(Failure::usage("--data-topic and --missing-keys take one table"));
     }
@@ -90,31 +96,31 @@ async fn verify_table(
     table: Arc<Table>,
     reports: &mut Vec<serde_json::Value>,
 ) -> anyhow::Result<()> {
-    let (client, events) = (job.client.as_ref().expect("verify connects to Pulsar"), job.events_topic(&table)?);
+    let (client, events) = (job.client.as_ref().expect("verify connects to Pulsar"), job.config.events_topic(&table)?);
     let topic = match &options.data_topic {
         _ if options.events => events,
         Some(name) => TopicName::parse(name)?,
         None => TopicName { local: format!("data-{table}"), ..events },
     };
-    let survey = TopicInfo::take(client, &topic, BatchingMode::Off).await?;
-    if survey.exists == Some(false) {
+    let info = TopicInfo::read(client, &topic, BatchingMode::Off, None).await?;
+    if info.exists == Some(false) {
         let flag = if options.events {
             "Check --events-topic-prefix"
         } else {
             "Name the connector's topic with --data-topic, or check the events topic with --events"
         };
-        bail!("{} {flag}", survey.missing(client).await);
+        bail!("{} {flag}", missing_topic(client, &topic).await);
     }
-    let folder = job.options.folder(&table.keyspace, &table.name);
+    let folder = job.config.folder(&table.keyspace, &table.name);
     files::create_folder(&folder.state())?;
 
-    let new_spill = || Spill::new(&folder.state(), job.options.memory / 4);
+    let new_spill = || Spill::new(&folder.state(), job.config.memory / 4);
     let is_scanned = CancellationToken::new();
     let scan = async {
         let _done = is_scanned.drop_guard_ref();
         read_table(job, &table, new_spill()).await
     };
-    let read = read_topic(job, client, &survey, &table, new_spill(), &is_scanned);
+    let read = read_topic(job, client, &info, &table, new_spill(), &is_scanned);
     let ((rows, unsendable), (sightings, beginnings)) = tokio::try_join!(scan, read)?;
 
     let path = std::path::absolute(options.missing_keys.clone().unwrap_or(folder.state().join("missing-keys.csv")))?;
@@ -122,9 +128,9 @@ async fn verify_table(
     let mut missing_file = tempfile::NamedTempFile::new_in(path.parent().context("--missing-keys names no file")?)
         .with_context(unwritable)?;
     missing_file.write_all(&user_keys::header(&table, None)).with_context(unwritable)?;
-    let lookup = Lookup::prepare(job.cluster.clone(), table.clone(), job.options.stall.max_stall).await?;
+    let lookup = Lookup::prepare(job.cluster.clone(), table.clone(), job.config.max_stall).await?;
     let mut counts = Counts::default();
-    let mut buckets = difference::Buckets::new(rows, sightings, job.options.memory / 2);
+    let mut buckets = difference::Buckets::new(rows, sightings, job.config.memory / 2);
     while let Some(found) = tokio::task::block_in_place(|| buckets.next(&mut counts))? {
         // A row that was deleted after we read it is rightly gone from the topic.
         let (still_there, deleted_since) = lookup.split_by_existence(&found.deleted, false).await?;
@@ -135,7 +141,7 @@ async fn verify_table(
         tokio::task::yield_now().await;
     }
 
-    let is_trimmed = counts.missing > 0 && survey.was_trimmed(client, &beginnings).await;
+    let is_trimmed = counts.missing > 0 && was_trimmed(client, &info, &beginnings).await;
     let (rows, [keys, missing]) = (counted(counts.rows, "key"), [counts.topic_keys, counts.missing].map(HumanCount));
     let outcome = if is_trimmed { format!("{missing} cannot be checked") } else { format!("{missing} missing") };
     let console = &job.context.console;
@@ -207,12 +213,12 @@ impl PageSink for TableKeys {
 
 /// The table's keys, and how many more there are that events cannot hold.
 async fn read_table(job: &Job, table: &Arc<Table>, spill: Spill) -> anyhow::Result<(Spill, u64)> {
-    let options = &job.options;
+    let options = &job.config;
     let query = Arc::new(
         RangeQuery::prepare(job.cluster.clone(), table.clone(), options.selection.condition.as_deref()).await?,
     );
     let Some(range) = options.selection.range(table)? else { return Ok((spill, 0)) };
-    let ranges = Shard::all(options.source.splits.get()).filter_map(|shard| Some((0, range.part(shard)?))).collect();
+    let ranges = Shard::all(options.cassandra.splits.get()).filter_map(|shard| Some((0, range.part(shard)?))).collect();
     let read = job.context.progress.meter("read", "rows");
     let keys = Arc::new(TableKeys {
         table: table.clone(),
@@ -220,7 +226,7 @@ async fn read_table(job: &Job, table: &Arc<Table>, spill: Spill) -> anyhow::Resu
         tokens: range.width() as f64,
         read,
     });
-    let scan = Scan { query, rows_per_second: options.rows_per_second(), max_stall: options.stall.max_stall };
+    let scan = Scan { query, rows_per_second: options.rows_per_second, max_stall: options.max_stall };
     if let Some(unreadable) = scan.run(ranges, keys.clone()).await?.first() {
         bail!("cannot read {} of {table}: {}", unreadable.range, unreadable.cause);
     }
@@ -231,15 +237,18 @@ async fn read_table(job: &Job, table: &Arc<Table>, spill: Spill) -> anyhow::Resu
 async fn read_topic(
     job: &Job,
     client: &Client,
-    survey: &TopicInfo,
+    info: &TopicInfo,
     table: &Table,
     spill: Spill,
     is_scanned: &CancellationToken,
 ) -> anyhow::Result<(Spill, Vec<TrimState>)> {
     let (spill, meter) = (Mutex::new(spill), job.context.progress.meter("checked", "messages"));
     let read = async |(partition, part): (u32, TopicName)| {
-        let mut avro = Vec::new();
-        let take = |metadata: pulsar::proto::MessageMetadata, body| {
+        let (mut avro, mut trim_state) = (Vec::new(), TrimState::Empty);
+        let mut take = |metadata: pulsar::proto::MessageMetadata, body| {
+            if trim_state == TrimState::Empty {
+                trim_state = if metadata.sequence_id > 0 { TrimState::Trimmed } else { TrimState::Whole };
+            }
             let (spill, published, mut result, mut count) = (&mut *spill.locked(), metadata.publish_time, Ok(()), 0);
             messages_of(metadata, body, |key, payload| {
                 // The connector's three formats: Avro keys; JSON keys; and JSON keys with `{}` for a delete.
@@ -254,15 +263,16 @@ async fn read_topic(
             meter.add(count);
             result
         };
-        let (mut reader, is_early) = (Reader::new(job.options.stall.max_stall, take), !is_scanned.is_cancelled());
+        let (mut reader, is_early) = (PartitionReader::new(part, job.config.max_stall), !is_scanned.is_cancelled());
         if is_early {
-            reader.catch_up(client, &part).await?;
+            reader.catch_up(client, &mut take).await?;
         }
         // A row that was written during the scan must have its chance to reach the topic.
         is_scanned.cancelled().await;
-        reader.catch_up(client, &part).await
+        reader.catch_up(client, &mut take).await?;
+        anyhow::Ok(trim_state)
     };
     let beginnings =
-        stream::iter((0..).zip(survey.parts())).map(read).buffer_unordered(PARTITIONS_AT_ONCE).try_collect().await?;
+        stream::iter((0..).zip(info.partitions())).map(read).buffer_unordered(PARTITIONS_AT_ONCE).try_collect().await?;
     Ok((spill.into_inner()?, beginnings))
 }

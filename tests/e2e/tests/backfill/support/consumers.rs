@@ -1,5 +1,6 @@
 //! Consumers in Pulsar's Java client, standing where connector instances would.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use harness::process::{Running, spawn};
@@ -22,6 +23,7 @@ impl Consumers {
     /// `rate` is each consumer's events a second, and one more consumer joins after `join_after` events. Zero means never.
     pub fn start(pulsar: &Pulsar, topic: &str, kind: &str, count: u32, rate: u32, join_after: u32) -> Self {
         let mut java = java::helper("Consume", &maven::pulsar_broker(harness::pulsar::VERSIONS[0]).class_path());
+        java.env("PULSAR_TOKEN", harness::pulsar::token(harness::pulsar::SUPERUSER, None));
         let mut running = spawn(
             java.args([&pulsar.service_url(), topic, kind]).args([count, rate, join_after].map(|n| n.to_string())),
         );
@@ -53,4 +55,8 @@ impl Consumers {
         };
         self.0.stdout().split_inclusive('\n').filter_map(delivery).collect()
     }
+}
+
+pub fn different_keys(deliveries: &[Delivery]) -> usize {
+    deliveries.iter().map(|one| &one.key).collect::<BTreeSet<_>>().len()
 }

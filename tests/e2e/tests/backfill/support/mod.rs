@@ -12,7 +12,7 @@ mod table;
 use std::sync::LazyLock;
 
 pub use brokers::{major_version, new_namespace, strict_broker};
-pub use consumers::{Consumers, Delivery};
+pub use consumers::{Consumers, Delivery, different_keys};
 pub use cql::Cql;
 pub use events::{Event, read_events, read_with_java};
 pub use packed::{bridge, packed};

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::process::Command;
 
+use harness::pulsar::topic_path;
 use harness::{Cassandra, Pulsar, Scratch};
 
-use super::{Cql, Event, read_events};
+use super::{Cql, Event, new_namespace, read_events};
 
 /// Make one with `Table::new(..).create()`. Set fields in between for anything unusual.
 pub struct Table<'a> {
@@ -15,6 +16,8 @@ pub struct Table<'a> {
     pub name: String,
     /// What follows the name in `CREATE TABLE`.
     pub definition: String,
+    /// What comes before the keyspace in the topic's name.
+    pub prefix: String,
     /// Zero makes a plain topic.
     pub partitions: u32,
     pub cassandra: &'a Cassandra,
@@ -47,9 +50,18 @@ impl<'a> Table<'a> {
         Self::with_session(cassandra, Cql::of(cassandra), pulsar, definition)
     }
 
+    /// A created table with the keys `0..count`, and the REST path of the namespace that its topic has to itself.
+    pub fn in_namespace(pulsar: &'a Pulsar, count: i32) -> (Self, String) {
+        let (table, namespace) = (Self::on(Cassandra::shared(), pulsar, Self::NUMBERS), new_namespace(pulsar));
+        let table = Self { prefix: format!("persistent://{namespace}/events-"), ..table }.create();
+        table.insert_numbers(0..count);
+        (table, format!("namespaces/{namespace}"))
+    }
+
     fn with_session(cassandra: &'a Cassandra, cql: Cql, pulsar: &'a Pulsar, definition: &str) -> Self {
         let (keyspace, name, definition) = (harness::unique_name("ks"), "items".to_owned(), definition.to_owned());
-        Self { keyspace, name, definition, partitions: 0, cassandra, pulsar, cql, scratch: Scratch::new() }
+        let prefix = "events-".to_owned();
+        Self { keyspace, name, definition, prefix, partitions: 0, cassandra, pulsar, cql, scratch: Scratch::new() }
     }
 
     /// Creates the table, its topic, and the subscription `connector`.
@@ -75,7 +87,7 @@ impl<'a> Table<'a> {
     }
 
     pub fn topic(&self) -> String {
-        format!("events-{}.{}", self.keyspace, self.name)
+        format!("{}{}.{}", self.prefix, self.keyspace, self.name)
     }
 
     pub fn insert_numbers(&self, ids: Range<i32>) {
@@ -85,7 +97,12 @@ impl<'a> Table<'a> {
     /// The flags that name Cassandra and the table. Under pulsar-admin, client.conf names Pulsar.
     pub fn source_flags(&self) -> Vec<String> {
         let host = self.cassandra.address().to_string();
-        ["--export-host", &host, "--keyspace", &self.keyspace, "--table", &self.name].map(String::from).into()
+        let prefix = ["--events-topic-prefix", &self.prefix].into_iter().filter(|_| self.prefix != "events-");
+        ["--export-host", &host, "--keyspace", &self.keyspace, "--table", &self.name]
+            .into_iter()
+            .chain(prefix)
+            .map(String::from)
+            .collect()
     }
 
     /// [`Table::source_flags`], and the flags that name Pulsar.
@@ -125,6 +142,25 @@ impl<'a> Table<'a> {
             sent.len()
         );
         sent.len() - different.len()
+    }
+
+    /// Asserts that the subscription `connector` has an event for each of these keys still to read.
+    #[track_caller]
+    pub fn assert_unread(&self, ids: Range<i32>) {
+        let cursor = |partition: u32| {
+            let suffix = if self.partitions == 0 { String::new() } else { format!("-partition-{partition}") };
+            let stats = self.pulsar.admin().get(&format!("{}{suffix}/internalStats", topic_path(&self.topic())));
+            let (ledger, entry) =
+                stats["cursors"]["connector"]["markDeletePosition"].as_str().unwrap().split_once(':').unwrap();
+            (ledger.parse::<i64>().unwrap(), entry.parse::<i64>().unwrap())
+        };
+        let cursors: Vec<_> = (0..self.partitions.max(1)).map(cursor).collect();
+        let is_unread =
+            |event: &Event| (event.entry.0 as i64, event.entry.1 as i64) > cursors[event.partition as usize];
+        let unread: BTreeSet<i32> =
+            self.events().into_iter().filter(is_unread).map(|event| avro_int(&event.key)).collect();
+        let missing: Vec<i32> = ids.filter(|id| !unread.contains(id)).collect();
+        assert!(missing.is_empty(), "the subscription will never get {} keys, such as {}", missing.len(), missing[0]);
     }
 }
 

@@ -1,21 +1,19 @@
-//! What the journal holds. docs/reliability.md describes the format.
+//! The state of one table's run. The stored names of its fields are released, and never change.
 
 use std::ops::Range;
 
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
-use super::buffer::{BINS, bin_of};
-use crate::commands::job::Job;
+use super::buckets::AcknowledgedBuckets;
+use crate::delivery::{CursorSnapshot, Loss};
 use crate::export::{ExportFile, Folder, Format};
-use crate::format::Event;
-use crate::format::route::KeySharedHashMode;
 use crate::token_range::TokenRange;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
     pub identity: Identity,
-    /// `None` until sending begins.
+    /// This is `None` until sending begins.
     pub topic: Option<TopicIdentity>,
     pub started: jiff::Timestamp,
     /// What the Java tool's marker holds, or will hold.
@@ -23,7 +21,8 @@ pub struct State {
     pub origin: Origin,
     pub stage: Stage,
     /// The tables of the command that this run is part of, until all of them are finished.
-    pub job: Option<String>,
+    #[serde(rename = "job")]
+    pub command_tables: Option<String>,
     /// Whether the files will hold every key of the table, and so earn the marker.
     pub is_whole_export: bool,
     /// How many tokens the run covers.
@@ -32,24 +31,31 @@ pub struct State {
     /// All that is not yet acknowledged. The run is finished when this is empty.
     pub pending: Vec<Pending>,
     pub rows: u64,
-    /// Repeats included.
+    /// How many messages the broker has acknowledged, repeats included.
     pub acknowledged: u64,
-    /// The entries that the acknowledged keys took.
+    /// The entries that the acknowledged messages took.
     pub entries: u64,
     pub rejected: u64,
     pub rejects_bytes: u64,
+    /// The topic's cursors when they were last seen with nothing lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cursors: Option<CursorSnapshot>,
+    /// While this is set the run is not finished, and the next one must send everything again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<Loss>,
 }
 
 impl engine::journal::State for State {
     const FORMAT: u32 = 1;
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// What must be the same for a command to resume a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub cluster: String,
     pub table: String,
     pub table_id: String,
-    /// Empty for the whole table.
+    /// This is empty for the whole table.
     pub selection: String,
     pub format: Format,
 }
@@ -70,7 +76,7 @@ pub struct TopicIdentity {
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     Scan,
-    /// The files are the Java tool's, and are never changed.
+    /// An earlier release sent the Java tool's files unchecked. Such a run is replaced by a scan.
     JavaExport,
     UserKeys,
 }
@@ -81,7 +87,7 @@ pub enum Stage {
     Running,
     /// `--export-only` came to its end.
     Exported,
-    /// Every key is acknowledged, and `--wait` has not seen them consumed yet.
+    /// Every message is acknowledged. The wait for the consumers, or the last check for a loss, is still to come.
     Draining,
     Finished,
     /// `--restart` gave the run up. Only its list of files still matters.
@@ -91,10 +97,11 @@ pub enum Stage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pending {
     pub input: Input,
-    #[serde(default, skip_serializing_if = "Sent::is_nothing")]
-    pub sent: Sent,
-    /// Whether these rows were read before, so that they are counted and their rejects recorded.
-    pub counted: bool,
+    #[serde(rename = "sent", default, skip_serializing_if = "AcknowledgedBuckets::is_empty")]
+    pub acknowledged: AcknowledgedBuckets,
+    /// Whether these rows were read before, and so are part of the count of rows already.
+    #[serde(rename = "counted")]
+    pub is_counted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,36 +114,42 @@ pub enum Input {
 
 impl Pending {
     pub fn unread(input: Input) -> Pending {
-        Pending { input, sent: Sent::default(), counted: false }
+        Pending { input, acknowledged: AcknowledgedBuckets::default(), is_counted: false }
     }
 }
 
-/// Which keys of an input are acknowledged already: a bit for each bin of the window, under either way of forming slots.
-///
-/// A key's bin follows from the key alone, so this stays true however the input is read again.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sent([[u64; BINS / 64]; 2]);
-
-impl Sent {
-    pub const ALL: Sent = Sent([[u64::MAX; BINS / 64]; 2]);
-
-    pub fn is_nothing(&self) -> bool {
-        *self == Sent::default()
-    }
-
-    pub fn insert(&mut self, slots: KeySharedHashMode, bin: usize) {
-        self.0[slots as usize][bin / 64] |= 1 << (bin % 64);
-    }
-
-    pub fn contains(&self, event: Event<'_>) -> bool {
-        [KeySharedHashMode::ConsistentHashing, KeySharedHashMode::AutoSplit].into_iter().any(|slots| {
-            let bin = bin_of(slots, event);
-            self.0[slots as usize][bin / 64] >> (bin % 64) & 1 == 1
-        })
-    }
+/// How much of a run is read, and how much is sent, each from 0 to 1.
+pub struct Shares {
+    pub read: f64,
+    pub sent: f64,
 }
 
 impl State {
+    /// A run that begins now, and has no input yet.
+    pub fn new(identity: Identity, origin: Origin, folder: &Folder) -> State {
+        let started = jiff::Timestamp::now();
+        State {
+            is_whole_export: identity.selection.is_empty(),
+            export_id: folder.export_id(started),
+            topic: None,
+            stage: Stage::Running,
+            command_tables: None,
+            tokens: 0,
+            files: Vec::new(),
+            pending: Vec::new(),
+            rows: 0,
+            acknowledged: 0,
+            entries: 0,
+            rejected: 0,
+            rejects_bytes: 0,
+            cursors: None,
+            loss: None,
+            identity,
+            started,
+            origin,
+        }
+    }
+
     /// A run may be writing the journal meanwhile.
     pub fn read(folder: &Folder) -> anyhow::Result<Option<State>> {
         let state = engine::journal::read::<State>(&folder.state())?;
@@ -155,7 +168,7 @@ impl State {
         };
         ensure!(
             self.files.iter().all(|file| is_inside(&file.name)) && self.pending.iter().all(is_sound),
-            "the journal contradicts itself"
+            "the journal is damaged: it names a file outside its folder, an empty token range, or rows that no file has"
         );
         self.identity.format.dialect.check()
     }
@@ -164,37 +177,25 @@ impl State {
         self.pending.iter().any(|pending| matches!(pending.input, Input::Scan(_)))
     }
 
-    /// Whether an earlier run finished this table, and it is to be left alone: as asked, or because the same command
-    /// has other tables left.
-    pub fn is_done_within(&self, job: &Job) -> bool {
-        let end = if job.options.export.export_only { Stage::Exported } else { Stage::Finished };
-        self.stage == end && (job.options.skip_finished || (self.job.is_some() && self.job == job_name(job)))
-    }
-
-    /// How much is read, and how much is sent, each from 0 to 1.
-    pub fn shares(&self) -> (f64, f64) {
+    pub fn shares(&self) -> Shares {
         let size = |pending: &Pending| match &pending.input {
             Input::Scan(range) => range.width() as f64 / self.tokens.max(1) as f64,
             Input::Rows(_, rows) => {
                 (rows.end - rows.start) as f64 / self.files.iter().map(|file| file.rows as f64).sum::<f64>().max(1.0)
             }
         };
-        let unread: Vec<f64> = self.pending.iter().filter(|pending| !pending.counted).map(size).collect();
+        let unread: Vec<f64> = self.pending.iter().filter(|pending| !pending.is_counted).map(size).collect();
         let read = if unread.is_empty() { 1.0 } else { (1.0 - unread.iter().sum::<f64>()).clamp(0.0, 0.999) };
         let sent_of_read = self.acknowledged as f64 / self.rows.saturating_sub(self.rejected).max(1) as f64;
-        (read, if self.pending.is_empty() { 1.0 } else { (read * sent_of_read.min(1.0)).min(0.999) })
+        Shares { read, sent: if self.pending.is_empty() { 1.0 } else { (read * sent_of_read.min(1.0)).min(0.999) } }
     }
-}
-
-pub fn job_name(job: &Job) -> Option<String> {
-    (job.tables.len() > 1).then(|| job.tables.join(","))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// A run that was interrupted inside partitions, with a part of its window sent.
+    /// A run that was interrupted inside partitions, with some of its buckets acknowledged.
     #[test]
     fn a_journal_of_format_1_opens_whole() {
         let stored = include_bytes!("../../../../tests/data/journal/backfill-format-1.json");

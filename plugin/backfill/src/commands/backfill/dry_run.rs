@@ -1,0 +1,101 @@
+//! Prints the plan for `--dry-run`.
+
+use engine::files;
+use engine::units::{HumanBytes, HumanCount, counted};
+
+use super::destination::Destination;
+use super::key_file;
+use super::plan::Plan;
+use super::start::{self, Start};
+use crate::commands::job::Job;
+use crate::export::{ExportFile, user_keys};
+use crate::table::Table;
+
+const SAMPLE_KEYS: usize = 5;
+const MAX_KEY_CHARACTERS: usize = 200;
+
+pub async fn print(job: &Job, plan: &Plan) -> anyhow::Result<()> {
+    let (config, table, root) = (&job.config, &plan.table, plan.folder.root());
+    files::check_writable(root)?;
+    let key_file = key_file::copy(job, plan, std::io::sink()).await?;
+    let start = start::decide(job, plan, config.rerun, &start::identity(job, plan, key_file.as_ref())).await?;
+    plan.log_warnings();
+
+    let disk = match plan.export_bytes(config) {
+        _ if !config.mode.writes_export_files() => "none, but for the journal".into(),
+        Some(bytes) => format!("an estimated {}", HumanBytes(bytes)),
+        None => key_file.as_ref().map_or("cannot be estimated".into(), |file| HumanBytes(file.bytes).to_string()),
+    };
+    let mut lines = vec![
+        ("Table", format!("{table}, in datacenter {} of {}", job.cluster.datacenter, job.cluster.name)),
+        ("Key columns", key_columns(table)),
+        ("Rows", rows(job, plan, key_file.as_ref())),
+        ("Disk", format!("{disk}; {} has {} free", root.display(), HumanBytes(files::free_space(root)?))),
+        ("Run", describe(&start)),
+    ];
+    lines.extend(plan.destination.iter().flat_map(topic_lines));
+    let sample = plan.estimate.sample.iter().take(if config.selection.condition.is_some() { 0 } else { SAMPLE_KEYS });
+    for (index, key) in sample.enumerate() {
+        let text = String::from_utf8_lossy(&user_keys::lines(table, [(key, None)])).into_owned();
+        // A key is the user's text, and must not steer their terminal.
+        let escape = |letter: char| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() };
+        let shown = text.trim_end_matches('\n').chars().take(MAX_KEY_CHARACTERS).map(escape);
+        lines.push((if index == 0 { "Sample keys" } else { "" }, shown.collect()));
+    }
+    lines.iter().for_each(|(label, text)| job.context.console.print(format!("{label:15}{text}")));
+    let checks = match plan.destination.iter().flat_map(|destination| destination.info.skipped_checks()).count() {
+        0 => "every check passed".to_owned(),
+        skipped => {
+            format!("{} could not be made (see the warning), the others passed", counted(skipped as u64, "check"))
+        }
+    };
+    job.context.console.print(format!("Dry run: {checks}, and nothing was written or sent"));
+    Ok(())
+}
+
+fn key_columns(table: &Table) -> String {
+    let columns: Vec<String> = table.columns.iter().map(|column| format!("{} {}", column.name, column.kind)).collect();
+    let (partition, clustering) = columns.split_at(table.partition_columns);
+    [&[format!("({})", partition.join(", "))], clustering].concat().join(", ")
+}
+
+fn rows(job: &Job, plan: &Plan, key_file: Option<&ExportFile>) -> String {
+    let before = if job.config.selection.condition.is_some() { " before --where" } else { "" };
+    let rough = if plan.estimate.from_statistics { "" } else { " (rough: Cassandra has no size estimates yet)" };
+    match (key_file, plan.estimate.rows) {
+        (Some(file), _) => counted(file.rows, "key"),
+        (None, Some(rows)) => format!("an estimated {}{before}{rough}", HumanCount(rows)),
+        (None, None) => "cannot be estimated".into(),
+    }
+}
+
+fn describe(start: &Start) -> String {
+    match start {
+        Start::New { reason: None, .. } => "a new one".into(),
+        Start::New { reason: Some(reason), .. } => format!("a new one, because {reason}"),
+        Start::Skip(state) => format!("none, since the one of {:.0} finished", state.started),
+        Start::Resume(state) => {
+            format!("resumes the one of {:.0}, {:.0}% sent", state.started, (state.shares().sent * 100.0).floor())
+        }
+    }
+}
+
+fn topic_lines(destination: &Destination) -> [(&'static str, String); 4] {
+    let info = &destination.info;
+    let subscriptions = info.subscription_names().map_or("cannot be seen".into(), |names| {
+        let new = destination.settings.send.create_subscription.iter().filter(|name| !names.contains(name));
+        let all: Vec<String> = (names.iter().map(|name| info.describe_subscription(name)))
+            .chain(new.map(|name| format!("{name} (to be created)")))
+            .collect();
+        if all.is_empty() { "none".into() } else { all.join("; ") }
+    });
+    [
+        ("Topic", format!("{}{}", info.name, if info.exists == Some(false) { " (to be created)" } else { "" })),
+        (
+            "Partitions",
+            if info.partition_count == 0 { "not partitioned".into() } else { info.partition_count.to_string() },
+        ),
+        ("Subscriptions", subscriptions),
+        ("Batching", info.decision.to_string()),
+    ]
+}
