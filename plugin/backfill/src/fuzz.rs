@@ -5,13 +5,14 @@ use std::sync::Arc;
 use cql::Scalar;
 
 use crate::export::{Dialect, Reader};
+use crate::journal::State;
 use crate::pulsar::frame::{self, Frame};
 use crate::table::Table;
 
-/// The state inside a journal, as if its checksum were right.
+/// Reads the bytes as a journal, and as the state inside one whose checksum is right.
 pub fn journal(bytes: &[u8]) {
-    let _ = engine::journal::decode::<crate::journal::State>(bytes);
-    if let Ok(state) = serde_json::from_slice::<crate::journal::State>(bytes)
+    let _ = engine::journal::decode::<State>(bytes);
+    if let Ok(state) = serde_json::from_slice::<State>(bytes)
         && state.check().is_ok()
     {
         let _ = state.shares();

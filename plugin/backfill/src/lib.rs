@@ -19,7 +19,7 @@ mod table;
 mod tls;
 mod token_range;
 
-#[doc(hidden)]
+#[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 
 pub use commands::Cli;

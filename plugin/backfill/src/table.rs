@@ -32,6 +32,7 @@ impl KeyColumn {
 }
 
 impl Table {
+    #[cfg(any(test, feature = "fuzz"))]
     pub const KEY_TYPES: [Scalar; 18] = {
         use Scalar::*;
         [
@@ -53,6 +54,7 @@ impl Table {
     }
 
     /// A table for tests and fuzzing.
+    #[cfg(any(test, feature = "fuzz"))]
     pub fn sample(kinds: &[Scalar], partition_columns: usize) -> Table {
         Table {
             keyspace: "ks".into(),

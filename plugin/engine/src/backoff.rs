@@ -1,4 +1,4 @@
-//! Waiting that is never silent and never endless.
+//! Retries with exponential backoff. A long wait is logged, and ends at `--max-stall`.
 
 use std::fmt::Display;
 use std::sync::Mutex;
@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use crate::Locked;
 use crate::units::human_duration;
 
-/// A hiccup shorter than this is worth only a verbose line.
+/// A stall that is shorter than this is logged only with `--verbose`.
 const FIRST_NOTICE: Duration = Duration::from_secs(2);
 const NOTICE_PERIOD: Duration = Duration::from_secs(30);
 
@@ -34,7 +34,7 @@ impl Backoff {
         Backoff { limit, stall: Mutex::new(None) }
     }
 
-    /// The work moved: the next wait starts a new stall.
+    /// Notes that the work has moved on, so that the next wait starts a new stall.
     pub fn progressed(&self) {
         *self.stall.locked() = None;
     }

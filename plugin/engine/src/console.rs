@@ -1,4 +1,4 @@
-//! Where words go: results to standard output; the log to standard error, above the progress bars, and to a file.
+//! Results go to standard output. The log goes to standard error, above the progress bars, and to a file.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -80,7 +80,8 @@ impl Console {
         }
     }
 
-    /// Libraries are heard only when verbose, and only their warnings: their detail may hold the user's data.
+    /// Of other libraries, only warnings are logged, and only with `--verbose`, because their detail
+    /// may hold the user's data.
     pub(crate) fn log(&self, options: &OutputOptions, tool_crate: &str) -> Dispatch {
         let (ours, libraries) =
             if options.verbose { (Level::DEBUG, LevelFilter::WARN) } else { (Level::INFO, LevelFilter::OFF) };

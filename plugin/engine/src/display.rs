@@ -15,7 +15,7 @@ use crate::{Console, Exit, Gauge, Meter, Progress};
 const TICK: Duration = Duration::from_millis(200);
 const LINE_PERIOD: Duration = Duration::from_secs(10);
 /// Rate and time left are averaged over this long, which spans the bursts of a batching sender.
-const RATE_SPAN: Duration = Duration::from_secs(30);
+const RATE_WINDOW: Duration = Duration::from_secs(30);
 const BAR_STEPS: u64 = 1000;
 /// Below this many columns the words need the whole line.
 const NARROWEST_WITH_BAR: u16 = 76;
@@ -32,22 +32,28 @@ pub(crate) async fn show_progress(progress: Progress, console: Console) {
             for meter in &registry.meters {
                 if let Some(share) = meter.share() {
                     let words = histories.entry(meter.0.name).or_default().describe(meter, share, Instant::now());
-                    rows.push((meter.0.name, Some(share), words));
+                    rows.push(Line { name: meter.0.name, share: Some(share), words });
                 } else if meter.count() > 0 {
-                    rows.push((meter.0.name, None, format!("{} {}", HumanCount(meter.count()), meter.0.unit)));
+                    let words = format!("{} {}", HumanCount(meter.count()), meter.0.unit);
+                    rows.push(Line { name: meter.0.name, share: None, words });
                 }
             }
-            let level = |gauge: &Gauge| (gauge.0.name, None, format!("{} {}", HumanCount(gauge.level()), gauge.0.unit));
+            let level = |gauge: &Gauge| Line {
+                name: gauge.0.name,
+                share: None,
+                words: format!("{} {}", HumanCount(gauge.level()), gauge.0.unit),
+            };
             rows.extend(registry.gauges.iter().map(level));
         }
         if !console.bars.is_hidden() {
-            for (name, share, words) in rows {
+            for Line { name, share, words } in rows {
                 let new_bar = || ProgressBar::new(BAR_STEPS).with_prefix(name).with_finish(ProgressFinish::AndClear);
                 draw(bars.entry(name).or_insert_with(|| console.bars.add(new_bar())), share, words);
             }
         } else if last_line.elapsed() >= LINE_PERIOD && !rows.is_empty() {
             last_line = Instant::now();
-            let parts: Vec<String> = rows.iter().map(|(name, _, words)| format!("{name} {}", words.trim())).collect();
+            let parts: Vec<String> =
+                rows.iter().map(|Line { name, words, .. }| format!("{name} {}", words.trim())).collect();
             tracing::info!("{}", parts.join("; "));
         }
     }
@@ -64,19 +70,35 @@ fn draw(bar: &ProgressBar, share: Option<f64>, words: String) {
     bar.set_message(words);
 }
 
+/// One line of the display.
+struct Line {
+    name: &'static str,
+    /// The share done, if the line has a bar.
+    share: Option<f64>,
+    words: String,
+}
+
+/// A meter's recent readings, the oldest first.
 #[derive(Default)]
-struct History(VecDeque<(Instant, u64, f64)>);
+struct History(VecDeque<Reading>);
+
+#[derive(Clone, Copy)]
+struct Reading {
+    time: Instant,
+    count: u64,
+    share: f64,
+}
 
 impl History {
     fn describe(&mut self, meter: &Meter, share: f64, now: Instant) -> String {
         let count = meter.count();
         // A share that falls belongs to the next table.
-        if self.0.back().is_some_and(|&(_, _, last)| share < last - 0.5) {
+        if self.0.back().is_some_and(|last| share < last.share - 0.5) {
             self.0.clear();
         }
-        self.0.retain(|&(time, ..)| now - time <= RATE_SPAN);
-        self.0.push_back((now, count, share));
-        let (then, count_then, share_then) = self.0[0];
+        self.0.retain(|reading| now - reading.time <= RATE_WINDOW);
+        self.0.push_back(Reading { time: now, count, share });
+        let Reading { time: then, count: count_then, share: share_then } = self.0[0];
         let seconds = (now - then).as_secs_f64();
 
         let mut words = format!("{:3.0}%, {} {}", (share * 100.0).floor(), HumanCount(count), meter.0.unit);

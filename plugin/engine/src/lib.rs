@@ -20,7 +20,6 @@ mod shard;
 mod suggest;
 mod tasks;
 pub mod units;
-pub mod user_csv;
 
 pub use backoff::Backoff;
 pub use console::{Console, OutputOptions};
@@ -30,6 +29,6 @@ pub use launch::{Context, Ending, Invocation, Tool, launch, main};
 pub use progress::{Gauge, Meter, Progress};
 pub use rate::{RateLimit, ThroughputLimit};
 pub use shard::Shard;
-pub use suggest::did_you_mean;
+pub use suggest::{did_you_mean, nearest_names};
 pub use tasks::{Locked, joined};
 pub use tokio_util::sync::CancellationToken;

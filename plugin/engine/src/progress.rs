@@ -52,7 +52,7 @@ pub(crate) struct Number {
     pub name: &'static str,
     pub unit: &'static str,
     pub value: AtomicU64,
-    /// The bits of an `f64`; NaN while unknown.
+    /// The share done, as the bits of an `f64`. It is NaN while unknown.
     share: AtomicU64,
 }
 

@@ -1,7 +1,15 @@
 //! Near matches for a mistyped name.
 
-/// `"; did you mean a or b?"` for the nearest names, or nothing if none is near.
+/// The end of a message, such as `"; did you mean a or b?"`. It is empty if no name is near.
 pub fn did_you_mean<S: AsRef<str>>(typed: &str, names: impl IntoIterator<Item = S>) -> String {
+    match &nearest_names(typed, names)[..] {
+        [] => String::new(),
+        near => format!("; did you mean {}?", near.join(" or ")),
+    }
+}
+
+/// Up to three names that `typed` may be a slip for, the nearest first.
+pub fn nearest_names<S: AsRef<str>>(typed: &str, names: impl IntoIterator<Item = S>) -> Vec<String> {
     let typed = typed.to_lowercase();
     let furthest = (typed.len() / 3).clamp(2, 4);
     let mut near: Vec<(usize, String)> = names
@@ -11,8 +19,7 @@ pub fn did_you_mean<S: AsRef<str>>(typed: &str, names: impl IntoIterator<Item = 
         .collect();
     near.sort();
     near.dedup();
-    let best: Vec<&str> = near.iter().take(3).filter(|one| one.0 <= near[0].0 + 1).map(|one| one.1.as_str()).collect();
-    if best.is_empty() { String::new() } else { format!("; did you mean {}?", best.join(" or ")) }
+    near.iter().take(3).filter(|(distance, _)| *distance <= near[0].0 + 1).map(|(_, name)| name.clone()).collect()
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use cql::{Scalar, Type};
 use engine::did_you_mean;
 
 use crate::schema::Table;
-use crate::value::DateFormat;
+use csv_input::DateFormat;
 
 #[derive(Debug)]
 pub struct Control {
@@ -25,9 +25,15 @@ struct ColumnLine {
 /// The control file's columns, as indexes into the table's.
 #[derive(Debug)]
 pub struct Columns {
-    /// The first, which is not in the CSV: each row gets a new timeuuid.
+    /// The first column is not in the CSV. Each row gets a new timeuuid there.
     pub generated: usize,
-    pub in_csv: Vec<(usize, Option<DateFormat>)>,
+    pub in_csv: Vec<ListedColumn>,
+}
+
+#[derive(Debug)]
+pub struct ListedColumn {
+    pub index: usize,
+    pub format: Option<DateFormat>,
 }
 
 impl Control {
@@ -46,19 +52,24 @@ impl Control {
     }
 
     pub fn columns(&self, table: &Table) -> anyhow::Result<Columns> {
-        let mut columns: Vec<(usize, Option<DateFormat>)> = Vec::new();
+        let mut columns: Vec<ListedColumn> = Vec::new();
         for line in &self.lines {
             let index = line.find_in(table).with_context(|| format!("line {}", line.number))?;
-            ensure!(columns.iter().all(|other| other.0 != index), "line {}: {} is named twice", line.number, line.name);
-            columns.push((index, line.format.clone()));
+            ensure!(
+                columns.iter().all(|other| other.index != index),
+                "line {}: {} is named twice",
+                line.number,
+                line.name
+            );
+            columns.push(ListedColumn { index, format: line.format.clone() });
         }
-        let is_listed = |index| columns.iter().any(|listed| listed.0 == index);
+        let is_listed = |index| columns.iter().any(|listed| listed.index == index);
         if let Some((key, _)) =
             table.columns.iter().zip(0..).find(|(column, index)| column.is_key() && !is_listed(*index))
         {
             bail!("the key column {} is missing", key.name);
         }
-        let (generated, _) = columns.remove(0);
+        let generated = columns.remove(0).index;
         ensure!(
             table.columns[generated].data_type == Type::Scalar(Scalar::TimeUuid) && !columns.is_empty(),
             "the first column must be a timeuuid, which is generated, and others must follow; \
@@ -87,8 +98,8 @@ impl ColumnLine {
         let Self { name, type_name, .. } = self;
         let near = || did_you_mean(name, table.column_names());
         let index = table.find(name).with_context(|| format!("the table has no column {name}{}", near()))?;
-        let scalar = Scalar::from_name(type_name).with_context(|| format!("{type_name:?} is no scalar CQL type"))?;
-        ensure!(table.columns[index].data_type == Type::Scalar(scalar), "{name} is no {scalar} in the schema");
+        let scalar = Scalar::from_name(type_name).with_context(|| format!("{type_name:?} is not a scalar CQL type"))?;
+        ensure!(table.columns[index].data_type == Type::Scalar(scalar), "{name} is not of type {scalar} in the schema");
         ensure!(
             self.format.is_none() || matches!(scalar, Scalar::Timestamp | Scalar::Date),
             "a {scalar} takes no pattern"
@@ -110,19 +121,20 @@ pub fn default_for(data_type: &Type) -> Option<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schema::Choice;
+    use crate::schema::{self, Choice};
 
     const CONTROL: &str = include_str!("../tests/data/prices.ctl");
 
     fn columns(control: &str) -> anyhow::Result<Columns> {
-        Control::parse(control)?.columns(&Table::parse(include_str!("../tests/data/prices.cql"), Choice::default())?)
+        Control::parse(control)?.columns(&schema::parse(include_str!("../tests/data/prices.cql"), Choice::default())?)
     }
 
     #[test]
     fn a_pattern_belongs_to_its_own_column() {
         for control in [CONTROL, &CONTROL.replace('\n', "\r\n"), &CONTROL.replace(",\n", " \r")] {
             let columns = columns(control).unwrap();
-            let patterns: Vec<_> = columns.in_csv.iter().map(|(index, format)| (*index, format.is_some())).collect();
+            let patterns: Vec<_> =
+                columns.in_csv.iter().map(|listed| (listed.index, listed.format.is_some())).collect();
             assert_eq!(
                 (columns.generated, patterns),
                 (0, vec![(1, false), (2, true), (3, false), (4, false), (5, false)])
@@ -135,8 +147,8 @@ mod tests {
         for (from, to, cause) in [
             ("quote prices", "quote", "line 1: expected \"KEYSPACE TABLE,\""),
             ("open decimal", "opne decimal", "line 6: the table has no column opne; did you mean open?"),
-            ("open decimal", "open double", "open is no double in the schema"),
-            ("open decimal", "open money", "\"money\" is no scalar CQL type"),
+            ("open decimal", "open double", "open is not of type double in the schema"),
+            ("open decimal", "open money", "\"money\" is not a scalar CQL type"),
             ("open decimal", "note text", "note is named twice"),
             ("id timeuuid,", "", "the key column id is missing"),
             ("id timeuuid,", "lucene text,\nid timeuuid,", "first column must be a timeuuid"),

@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock};
 use std::thread;
 
 use anyhow::Context as _;
-use engine::user_csv::Batch;
+use csv_input::Batch;
 use engine::{CancellationToken, Context, Locked, Shard};
 
 use crate::encode::{Encoder, Refusal};
@@ -18,14 +18,14 @@ use crate::sort::{self, Merge, Record, Ring, Run, Sorter};
 
 const MEMORY_PER_THREAD: usize = 16 << 20;
 /// Less than this is not worth a thread and an SSTable of its own.
-const MIN_SPAN_BYTES: u64 = 8 << 20;
+const MIN_RANGE_BYTES: u64 = 8 << 20;
 const RECORDS_BETWEEN_PROGRESS: u64 = 1 << 14;
 
 pub struct Outcome {
     pub rows: u64,
     pub rejected: u64,
     pub written: Written,
-    /// Equal for two runs that write the same rows.
+    /// A hash that is equal for two runs that write the same rows.
     pub fingerprint: u64,
 }
 
@@ -42,7 +42,7 @@ struct Conversion<'a> {
 
 /// What one thread has read.
 #[derive(Default)]
-struct Tally {
+struct ReadCounts {
     rows: u64,
     records: u64,
     fingerprint: u64,
@@ -67,66 +67,67 @@ pub fn convert(job: &Job, output: &Output, context: &Context) -> anyhow::Result<
     let sorted = conversion.in_parallel(conversion.threads, |_| conversion.read_and_sort(&input, &rejects))?;
     let rejected = rejects.into_inner().expect("no thread panicked").finish()?;
 
-    let (mut runs, mut total) = (Vec::new(), Tally { fingerprint: conversion.fingerprint(), ..Tally::default() });
-    for (thread_runs, tally) in sorted {
+    let (mut runs, mut total) =
+        (Vec::new(), ReadCounts { fingerprint: conversion.fingerprint(), ..ReadCounts::default() });
+    for (thread_runs, counts) in sorted {
         runs.extend(thread_runs);
-        total.rows += tally.rows;
-        total.records += tally.records;
-        total.fingerprint = total.fingerprint.wrapping_add(tally.fingerprint);
+        total.rows += counts.rows;
+        total.records += counts.records;
+        total.fingerprint = total.fingerprint.wrapping_add(counts.fingerprint);
     }
     let written = conversion.merge_and_write(&runs, total.records)?;
     Ok(Outcome { rows: total.rows - written.replaced, rejected, written, fingerprint: total.fingerprint })
 }
 
 impl Conversion<'_> {
-    fn read_and_sort(&self, input: &Mutex<Input>, rejects: &Mutex<Rejects>) -> anyhow::Result<(Vec<Run>, Tally)> {
+    fn read_and_sort(&self, input: &Mutex<Input>, rejects: &Mutex<Rejects>) -> anyhow::Result<(Vec<Run>, ReadCounts)> {
         let (shard, folder) = (self.job.shard, self.output.work_folder());
         // A quarter of the memory is left for merging.
         let memory = self.job.memory / self.threads / 4 * 3;
         let mut sorter = Sorter::new(self.ring, memory, folder, &self.halt);
         let mut encoder = Encoder::new(self.job, &self.layout, self.ring);
-        let (mut batch, mut tally) = (Batch::default(), Tally::default());
+        let (mut batch, mut counts) = (Batch::default(), ReadCounts::default());
         loop {
             anyhow::ensure!(!self.halt.is_cancelled(), "stopped");
-            let Some(ticket) = input.locked().read(&mut batch)? else { return Ok((sorter.finish(), tally)) };
+            let Some(position) = input.locked().read(&mut batch)? else { return Ok((sorter.finish(), counts)) };
             let mut bad_rows = Vec::new();
-            for (row, sequence) in batch.rows().zip(ticket.first_row..) {
+            for (row, sequence) in batch.rows().zip(position.first_row..) {
                 let emit = |record: &Record| {
-                    tally.records += 1;
+                    counts.records += 1;
                     if shard != Shard::WHOLE {
                         let parts = [&record.sequence.to_be_bytes(), record.partition_key, record.payload];
-                        tally.fingerprint = tally.fingerprint.wrapping_add(hash(&parts));
+                        counts.fingerprint = counts.fingerprint.wrapping_add(hash(&parts));
                     }
                     sorter.push(record);
                 };
                 match encoder.encode(row, sequence, emit) {
-                    Ok(is_ours) => tally.rows += u64::from(is_ours),
+                    Ok(is_ours) => counts.rows += u64::from(is_ours),
                     // The shards share out the rows without a key, so that each is reported once.
                     Err(Refusal::NoKey(_)) if sequence % u64::from(shard.count()) != u64::from(shard.index()) => {}
                     Err(Refusal::NoKey(problem) | Refusal::Other(problem)) => {
-                        tally.fingerprint = tally.fingerprint.wrapping_add(hash(&[row.raw()]));
+                        counts.fingerprint = counts.fingerprint.wrapping_add(hash(&[row.raw()]));
                         bad_rows
                             .push(Reject { reason: format!("{}: {problem}", row.place()), row: row.raw().to_vec() });
                     }
                 }
             }
-            rejects.locked().add(ticket, batch.layout(), bad_rows)?;
+            rejects.locked().add(position, batch.layout(), bad_rows)?;
             sorter.make_room().with_context(|| format!("cannot sort in {}", folder.display()))?;
         }
     }
 
     fn merge_and_write(&self, runs: &[Run], records: u64) -> anyhow::Result<Written> {
         let folder = self.output.work_folder();
-        let spans = sort::spans(runs, self.threads, MIN_SPAN_BYTES);
+        let ranges = sort::split_ring(runs, self.threads, MIN_RANGE_BYTES);
         let meter = self.context.progress.meter("merged", "records");
-        let write_span = |index: usize| {
+        let write_range = |index: usize| {
             let mut writer = Writer::new(&self.layout, folder, index, self.job.sstable_bytes);
             let mut unreported = 0;
             let report = |count| {
                 meter.add(count);
                 meter.set_share(meter.count() as f64 / records as f64);
             };
-            let merge = Merge::new(self.ring, runs, spans[index].clone(), self.job.memory / self.threads / 4)?;
+            let merge = Merge::new(self.ring, runs, ranges[index].clone(), self.job.memory / self.threads / 4)?;
             merge.for_each(&self.halt, |record| {
                 unreported += 1;
                 if unreported == RECORDS_BETWEEN_PROGRESS {
@@ -139,15 +140,15 @@ impl Conversion<'_> {
         };
         let in_folder = || format!("cannot write in {}", folder.display());
         let mut all = Written::default();
-        for span in self.in_parallel(spans.len(), |index| write_span(index).with_context(in_folder))? {
-            all.drafts.extend(span.drafts);
-            all.partitions += span.partitions;
-            all.replaced += span.replaced;
+        for range in self.in_parallel(ranges.len(), |index| write_range(index).with_context(in_folder))? {
+            all.drafts.extend(range.drafts);
+            all.partitions += range.partitions;
+            all.replaced += range.replaced;
         }
         Ok(all)
     }
 
-    /// Of what the rows' own bytes do not show.
+    /// A hash of the settings that shape the output but do not show in the rows' own bytes.
     fn fingerprint(&self) -> u64 {
         let mut types = Vec::new();
         self.layout.write_types(&mut types);

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use engine::user_csv::{Fields, Row, excerpt};
+use cql::Type;
+use csv_input::{Cell, Fields, Row};
 
-use crate::backslashes;
 use crate::format::{Cells, Layout, StoredColumn};
 use crate::job::{Job, Source};
 use crate::sort::{Record, Ring};
-use crate::value::order;
+use crate::value::{self, order};
 
 /// Cassandra stores the length of a key in two bytes.
 const MAX_KEY_BYTES: usize = u16::MAX as usize;
@@ -16,7 +16,7 @@ const MAX_KEY_BYTES: usize = u16::MAX as usize;
 const STATIC_CELL: u8 = 0;
 const ROW: u8 = 1;
 
-/// Why a row cannot be written, and who has to say so.
+/// Why a row cannot be written. The kind decides which shard reports it.
 pub enum Refusal {
     /// Without a key the row lies in no shard's part of the ring, and every shard refuses it.
     NoKey(String),
@@ -31,6 +31,7 @@ pub struct Encoder<'a> {
     /// The values of the partition key or of the clustering.
     components: Values,
     statics: Values,
+    unescaped: Vec<u8>,
     value: Vec<u8>,
     clustering: Vec<u8>,
     cells: Cells,
@@ -47,7 +48,7 @@ struct Values {
 
 impl Values {
     #[inline]
-    fn read(&mut self, row: &Input, columns: &[StoredColumn]) -> Result<(), String> {
+    fn read(&mut self, row: &mut Input, columns: &[StoredColumn]) -> Result<(), String> {
         self.bytes.clear();
         self.ranges.clear();
         for column in columns {
@@ -79,59 +80,52 @@ impl Values {
 struct Input<'a> {
     job: &'a Job,
     fields: Fields<'a>,
-    has_backslash: bool,
+    /// Holds a field's text once its escapes are removed.
+    unescaped: Vec<u8>,
     sequence: u64,
 }
 
 impl Input<'_> {
     /// Appends the column's value, or returns false for null.
     #[inline]
-    fn read(&self, column: &StoredColumn, out: &mut Vec<u8>) -> Result<bool, String> {
-        let (index, reader, default) = match &self.job.sources[column.index] {
-            Source::Field { index, reader, default } => (*index, reader, default),
+    fn read(&mut self, column: &StoredColumn, out: &mut Vec<u8>) -> Result<bool, String> {
+        let (index, format, default) = match &self.job.sources[column.index] {
+            Source::Field { index, format, default } => (*index, format, default),
             Source::NewTimeUuid(generator) => {
                 out.extend_from_slice(&generator.nth(self.sequence));
                 return Ok(true);
             }
             Source::Absent => return Ok(false),
         };
-        let (field, null) = (self.fields.get(index), self.job.null_text.as_str());
-        let is_null = match column.data_type.is_text() {
-            true => field == null,
-            false => field.trim_ascii().is_empty() || field.trim_ascii() == null,
-        };
-        let result = match (is_null, default) {
-            (false, _) if self.has_backslash => {
-                backslashes::check(self.job.backslashes, field, self.fields.is_quoted(index))
-                    .map_err(str::to_owned)
-                    .and_then(|()| reader.read(&column.data_type, field, out))
-            }
-            (false, _) => reader.read(&column.data_type, field, out),
-            (true, Some(default)) => {
-                out.extend_from_slice(default);
-                Ok(())
-            }
-            (true, None) => return Ok(false),
-        };
-        result.map(|()| true).map_err(|problem| format!("column {}, value {}: {problem}", column.name, excerpt(field)))
+        let explain = |problem: &str| format.explain(&column.name, self.fields.written(index), problem);
+        let cell = self.fields.get(index, &mut self.unescaped).map_err(explain)?;
+        let scalar = if let Type::Scalar(scalar) = column.data_type { Some(scalar) } else { None };
+        match default {
+            // Cals gives an empty field its default, with or without quotes.
+            Some(default) if format.is_null(scalar, Cell::of(cell.text)) => out.extend_from_slice(default),
+            None if format.is_null(scalar, cell) => return Ok(false),
+            _ => value::read(format, &column.data_type, cell, out).map_err(|problem| explain(&problem))?,
+        }
+        Ok(true)
     }
 }
 
 impl<'a> Encoder<'a> {
     pub fn new(job: &'a Job, layout: &'a Layout, ring: Ring) -> Self {
         let (components, statics, cells) = Default::default();
-        let [key, value, clustering, order, payload] = Default::default();
-        Encoder { job, layout, ring, key, components, statics, value, clustering, cells, order, payload }
+        let [key, unescaped, value, clustering, order, payload] = Default::default();
+        Encoder { job, layout, ring, key, components, statics, unescaped, value, clustering, cells, order, payload }
     }
 
     /// Emits all of the row's records or none. Returns false for a row of another shard.
     #[inline]
     pub fn encode(&mut self, row: Row, sequence: u64, mut emit: impl FnMut(&Record)) -> Result<bool, Refusal> {
         let fields = row.fields().map_err(|malformed| Refusal::NoKey(malformed.to_string()))?;
-        let row = Input { job: self.job, fields, has_backslash: row.raw().contains(&b'\\'), sequence };
-        self.read_key(&row).map_err(Refusal::NoKey)?;
+        let mut row = Input { job: self.job, fields, unescaped: std::mem::take(&mut self.unescaped), sequence };
+        self.read_key(&mut row).map_err(Refusal::NoKey)?;
         let Some(position) = self.ring.position(&self.key) else { return Ok(false) };
-        let has_row = self.read_rest(&row).map_err(Refusal::Other)?;
+        let has_row = self.read_rest(&mut row).map_err(Refusal::Other)?;
+        self.unescaped = row.unescaped;
 
         let mut emit = |order: &[u8], payload: &[u8]| {
             emit(&Record { position, sequence, partition_key: &self.key, order, payload });
@@ -153,7 +147,7 @@ impl<'a> Encoder<'a> {
     }
 
     #[inline]
-    fn read_key(&mut self, row: &Input) -> Result<(), String> {
+    fn read_key(&mut self, row: &mut Input) -> Result<(), String> {
         let columns = &self.layout.partition_key;
         self.components.read(row, columns)?;
         self.components.refuse_null(columns)?;
@@ -167,7 +161,7 @@ impl<'a> Encoder<'a> {
 
     /// Returns false if the row sets static columns alone.
     #[inline]
-    fn read_rest(&mut self, row: &Input) -> Result<bool, String> {
+    fn read_rest(&mut self, row: &mut Input) -> Result<bool, String> {
         let layout = self.layout;
         self.components.read(row, &layout.clustering)?;
         self.statics.read(row, &layout.statics)?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use engine::user_csv::{Batch, Header, Layout, Reader};
+use csv_input::{Batch, Header, Layout, Reader};
 use engine::{Failure, Meter, did_you_mean};
 
 use crate::job::{Job, Source};
@@ -12,7 +12,7 @@ pub struct Input<'a> {
     reader: Reader,
     /// For each of the table's columns, whether it gets values.
     written: Vec<bool>,
-    next: Ticket,
+    next: BatchPosition,
     /// `None` if a pipe is among the files.
     total_bytes: Option<u64>,
     finished_bytes: u64,
@@ -21,7 +21,7 @@ pub struct Input<'a> {
 
 /// Where a batch lies in the input.
 #[derive(Clone, Copy, Default)]
-pub struct Ticket {
+pub struct BatchPosition {
     pub file: usize,
     pub batch: u64,
     pub first_row: u64,
@@ -40,14 +40,14 @@ impl<'a> Input<'a> {
         }
         describe(job, reader.layout());
         let total_bytes = job.files.iter().map(|path| size(path)).sum();
-        Ok(Input { job, reader, written, next: Ticket::default(), total_bytes, finished_bytes: 0, meter })
+        Ok(Input { job, reader, written, next: BatchPosition::default(), total_bytes, finished_bytes: 0, meter })
     }
 
     pub fn is_written(&self, column: usize) -> bool {
         self.written[column]
     }
 
-    pub fn read(&mut self, batch: &mut Batch) -> anyhow::Result<Option<Ticket>> {
+    pub fn read(&mut self, batch: &mut Batch) -> anyhow::Result<Option<BatchPosition>> {
         while !self.reader.read(batch)? {
             let Some(path) = self.job.files.get(self.next.file + 1) else { return Ok(None) };
             self.finished_bytes += self.reader.stored_bytes_read();
@@ -59,9 +59,10 @@ impl<'a> Input<'a> {
         if let Some(total) = self.total_bytes {
             self.meter.set_share((self.finished_bytes + self.reader.stored_bytes_read()) as f64 / total as f64);
         }
-        let ticket = self.next;
-        self.next = Ticket { batch: ticket.batch + 1, first_row: ticket.first_row + batch.len() as u64, ..ticket };
-        Ok(Some(ticket))
+        let position = self.next;
+        self.next =
+            BatchPosition { batch: position.batch + 1, first_row: position.first_row + batch.len() as u64, ..position };
+        Ok(Some(position))
     }
 }
 

@@ -6,17 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use cql::{Partitioner, Scalar};
-use engine::user_csv::{self, Header, Wanted};
+use csv_input::{Cell, CsvOptions, DateFormat, FileFormat, Header, ValueFormat, Wanted};
 use engine::{Failure, Shard, did_you_mean};
-use jiff::tz::TimeZone;
 
-use crate::backslashes::Backslashes;
 use crate::cli::{CsvToSstable, Reading, Writing};
-use crate::control::{self, Control};
+use crate::control::{self, Control, ListedColumn};
 use crate::format::Liveness;
-use crate::schema::{Choice, Column, Table};
+use crate::schema::{self, Choice, Column, Table};
 use crate::time_uuids::TimeUuids;
-use crate::value::{DateFormat, ValueReader};
+use crate::value;
 
 const MAX_DEFINITION_BYTES: u64 = 16 << 20;
 const EPOCH_SECONDS_OR_MILLIS: std::ops::Range<i64> = 100_000_000..10_000_000_000_000;
@@ -26,14 +24,12 @@ pub struct Job {
     pub table: Table,
     /// Where each of the table's columns comes from.
     pub sources: Vec<Source>,
-    /// The columns to look for in the files, and whether a file must have them.
-    fields: Vec<(String, bool)>,
-    /// As typed for `--ignore-columns`.
+    /// The columns to look for in the files.
+    fields: Vec<Field>,
+    /// The names of `--ignore-columns`, as typed.
     ignored: Vec<String>,
     pub files: Vec<PathBuf>,
-    pub csv: user_csv::Options,
-    pub backslashes: Option<Backslashes>,
-    pub null_text: String,
+    pub csv: FileFormat,
     pub max_errors: u64,
     pub folder: PathBuf,
     pub shard: Shard,
@@ -48,14 +44,14 @@ pub enum Source {
     /// The wanted column with this index. `default` stands in for null.
     Field {
         index: usize,
-        reader: ValueReader,
+        format: ValueFormat,
         default: Option<Vec<u8>>,
     },
     NewTimeUuid(TimeUuids),
     Absent,
 }
 
-/// What the two forms of the command say in different ways.
+/// What the command line says, whether with `--schema` or with the five arguments of Cals.
 struct Form {
     table: Table,
     files: Vec<PathBuf>,
@@ -78,22 +74,14 @@ impl Job {
         let (reading, writing) = (&cli.reading, &cli.writing);
         ensure!(writing.memory >= MIN_MEMORY, "--memory must be at least 1MiB");
         let form = match cli.schema.as_ref().zip(cli.folder.as_ref()) {
-            Some((schema, folder)) => Form::everyday(cli, schema, folder)?,
+            Some((schema, folder)) => Form::with_flags(cli, schema, folder)?,
             None => Form::cals(&cli.files)?,
         };
-        let is_key = |index: usize| form.table.columns[index].is_key();
         Ok(Job {
-            sources: form.sources(reading)?,
-            fields: form.fields.iter().map(|field| (field.name.clone(), field.column.is_some_and(is_key))).collect(),
+            sources: form.sources(&reading.csv)?,
+            fields: form.fields,
             ignored: reading.ignore_columns.iter().map(|name| name.trim().to_owned()).collect(),
-            csv: user_csv::Options {
-                delimiter: reading.delimiter,
-                header: form.header,
-                encoding: reading.encoding,
-                backslash_escapes: reading.backslashes == Some(Backslashes::Dsbulk),
-            },
-            backslashes: reading.backslashes,
-            null_text: reading.null_text.clone().unwrap_or_default(),
+            csv: FileFormat { header: form.header, ..reading.csv.file_format() },
             max_errors: reading.max_errors,
             shard: writing.shard.unwrap_or(Shard::WHOLE),
             partitioner: writing.partitioner.into(),
@@ -102,29 +90,33 @@ impl Job {
             sstable_bytes: writing.sstable_size,
             memory: writing.memory as usize,
             table: form.table,
-            files: form.files,
+            files: form.files.iter().map(|path| csv_input::files_at(path)).collect::<Result<Vec<_>, _>>()?.concat(),
             folder: form.folder,
         })
     }
 
     pub fn wanted(&self) -> Vec<Wanted<'_>> {
-        self.fields.iter().map(|(name, required)| Wanted { name, required: *required }).collect()
+        let is_key = |index: usize| self.table.columns[index].is_key();
+        self.fields
+            .iter()
+            .map(|field| Wanted { name: &field.name, required: field.column.is_some_and(is_key) })
+            .collect()
     }
 
     /// Whether the wanted column with this index can hold the text.
     pub fn is_value(&self, field: usize, text: &str) -> bool {
         self.sources.iter().zip(&self.table.columns).all(|(source, column)| match source {
-            Source::Field { index, reader, .. } if *index == field && text.trim() != self.null_text => {
-                reader.read(&column.data_type, text, &mut Vec::new()).is_ok()
+            Source::Field { index, format, .. } if *index == field && text.trim() != format.null_text => {
+                value::read(format, &column.data_type, Cell::of(text), &mut Vec::new()).is_ok()
             }
             _ => true,
         })
     }
 
     /// Refuses a name to ignore that is neither the table's nor the file's, if it may be a slip for a column.
-    pub fn check_ignored(&self, file: &user_csv::Layout) -> anyhow::Result<()> {
+    pub fn check_ignored(&self, file: &csv_input::Layout) -> anyhow::Result<()> {
         let is_in_file =
-            |name| self.fields.iter().position(|field| field.0 == name).is_some_and(|index| file.has(index));
+            |name| self.fields.iter().position(|field| field.name == name).is_some_and(|index| file.has(index));
         for name in self.ignored.iter().filter(|name| self.table.find(name).is_none() && !is_in_file(name.as_str())) {
             // Any short name is near to any other.
             let near = if name.len() > 2 { did_you_mean(name, self.table.column_names()) } else { String::new() };
@@ -135,11 +127,11 @@ impl Job {
 }
 
 impl Form {
-    fn everyday(cli: &CsvToSstable, schema: &Path, folder: &Path) -> anyhow::Result<Form> {
-        let Reading { columns, no_header, ignore_columns, .. } = &cli.reading;
+    fn with_flags(cli: &CsvToSstable, schema: &Path, folder: &Path) -> anyhow::Result<Form> {
+        let Reading { columns, csv, ignore_columns, .. } = &cli.reading;
         let table = read_schema(schema, Choice { keyspace: cli.keyspace.as_deref(), table: cli.table.as_deref() })?;
         let ignored: Vec<&str> = ignore_columns.iter().map(|name| name.trim()).collect();
-        let (header, names): (_, Vec<&str>) = match (&columns[..], no_header) {
+        let (header, names): (_, Vec<&str>) = match (&columns[..], csv.no_header) {
             ([], false) => {
                 let others = ignored.iter().copied().filter(|name| table.find(name).is_none());
                 (Header::Names, table.column_names().chain(others).collect())
@@ -184,7 +176,7 @@ impl Form {
         let control = Control::parse(&read_text(control_file)?).with_context(in_control_file)?;
         let table = read_schema(schema, Choice { keyspace: Some(&control.keyspace), table: Some(&control.table) })?;
         let columns = control.columns(&table).with_context(in_control_file)?;
-        let field = |(index, format): (usize, _)| Field {
+        let field = |ListedColumn { index, format }| Field {
             name: table.columns[index].name.clone(),
             column: Some(index),
             format,
@@ -200,39 +192,27 @@ impl Form {
         })
     }
 
-    fn sources(&self, reading: &Reading) -> anyhow::Result<Vec<Source>> {
-        let general = reading.date_pattern.iter().rfind(|(column, _)| column.is_none()).map(|(_, format)| format);
-        let mut formats = vec![general; self.table.columns.len()];
-        for (name, format) in reading.date_pattern.iter().filter_map(|(name, format)| Some((name.as_ref()?, format))) {
-            let index = find_column(&self.table, name, "--date-pattern")?;
-            let data_type = &self.table.columns[index].data_type;
+    fn sources(&self, csv: &CsvOptions) -> anyhow::Result<Vec<Source>> {
+        for name in csv.date_columns() {
+            let data_type = &self.table.columns[find_column(&self.table, name, "--date-pattern")?].data_type;
             ensure!(
                 data_type.contains(Scalar::Timestamp) || data_type.contains(Scalar::Date),
                 "--date-pattern: {name} holds no dates"
             );
-            formats[index] = Some(format);
         }
-
-        let zone = Some(&reading.time_zone).filter(|zone| **zone != TimeZone::UTC);
-        let reader = |format: Option<&DateFormat>| ValueReader {
-            dates: format.cloned().unwrap_or_default(),
-            zone: zone.cloned(),
-        };
         let default = |column: &Column| {
-            let (text, mut value) =
-                (control::default_for(&column.data_type).filter(|_| self.generated.is_some())?, Vec::new());
-            Some(
-                reader(None)
-                    .read(&column.data_type, text, &mut value)
-                    .map(|()| value)
-                    .map_err(|problem| anyhow!(problem)),
-            )
+            let text = control::default_for(&column.data_type).filter(|_| self.generated.is_some())?;
+            let mut value = Vec::new();
+            let format = ValueFormat { dates: DateFormat::Iso, ..csv.value_format(|_| false) };
+            let read = value::read(&format, &column.data_type, Cell::of(text), &mut value);
+            Some(read.map(|()| value).map_err(|problem| anyhow!(problem)))
         };
         let source = |(column, at): (&Column, usize)| {
             Ok(match self.fields.iter().position(|field| field.column == Some(at)) {
                 Some(index) => {
-                    let reader = reader(self.fields[index].format.as_ref().or(formats[at]));
-                    Source::Field { index, reader, default: default(column).transpose()? }
+                    let mut format = csv.value_format(|name| self.table.find(name) == Some(at));
+                    format.dates = self.fields[index].format.clone().unwrap_or(format.dates);
+                    Source::Field { index, format, default: default(column).transpose()? }
                 }
                 None if self.generated == Some(at) => Source::NewTimeUuid(TimeUuids::from_now()),
                 None => Source::Absent,
@@ -267,7 +247,7 @@ fn liveness(writing: &Writing, table: &Table) -> anyhow::Result<Liveness> {
 }
 
 fn read_schema(path: &Path, choice: Choice) -> anyhow::Result<Table> {
-    Table::parse(&read_text(path)?, choice).with_context(|| path.display().to_string())
+    schema::parse(&read_text(path)?, choice).with_context(|| path.display().to_string())
 }
 
 fn read_text(path: &Path) -> anyhow::Result<String> {

@@ -4,7 +4,6 @@
 //! cli -> job -> input -> encode (schema, value) -> sort -> format -> output
 //! ```
 
-mod backslashes;
 mod cli;
 pub mod control;
 mod convert;
@@ -13,7 +12,6 @@ mod format;
 mod input;
 mod job;
 mod output;
-mod quoting;
 mod rejects;
 pub mod schema;
 mod sort;

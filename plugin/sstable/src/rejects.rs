@@ -6,18 +6,24 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use engine::user_csv::Layout;
+use csv_input::Layout;
 use engine::{Failure, Meter, files};
 
-use crate::input::Ticket;
+use crate::input::BatchPosition;
 
 pub const REASONS: &str = "reasons.txt";
 const MAX_WARNINGS: u64 = 10;
 
 pub struct Reject {
-    /// File, line, column, value and what was expected.
+    /// Names the file, line, column and value, and says what was expected.
     pub reason: String,
     pub row: Vec<u8>,
+}
+
+struct BatchRejects {
+    file: usize,
+    layout: Arc<Layout>,
+    rejects: Vec<Reject>,
 }
 
 pub struct Rejects {
@@ -25,7 +31,8 @@ pub struct Rejects {
     limit: u64,
     meter: Meter,
     next_batch: u64,
-    early: BTreeMap<u64, (usize, Arc<Layout>, Vec<Reject>)>,
+    /// The batches that were encoded before an earlier one, by their numbers.
+    early: BTreeMap<u64, BatchRejects>,
     reasons: Option<BufWriter<File>>,
     /// The copy of the bad rows of the input file with this index.
     rows: Option<(usize, BufWriter<File>)>,
@@ -39,9 +46,9 @@ impl Rejects {
     }
 
     /// Takes a batch's bad rows; every batch reports, if only an empty list.
-    pub fn add(&mut self, ticket: Ticket, layout: &Arc<Layout>, rejects: Vec<Reject>) -> anyhow::Result<()> {
-        self.early.insert(ticket.batch, (ticket.file, Arc::clone(layout), rejects));
-        while let Some((file, layout, rejects)) = self.early.remove(&self.next_batch) {
+    pub fn add(&mut self, position: BatchPosition, layout: &Arc<Layout>, rejects: Vec<Reject>) -> anyhow::Result<()> {
+        self.early.insert(position.batch, BatchRejects { file: position.file, layout: Arc::clone(layout), rejects });
+        while let Some(BatchRejects { file, layout, rejects }) = self.early.remove(&self.next_batch) {
             rejects.into_iter().try_for_each(|reject| self.write(file, &layout, reject))?;
             self.next_batch += 1;
         }

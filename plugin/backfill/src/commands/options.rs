@@ -9,6 +9,7 @@ use engine::{Failure, OutputOptions, RateOptions, Shard, StallOptions};
 use crate::cassandra::options::{CassandraOptions, parse_count};
 use crate::delivery::SendOptions;
 use crate::export::Format;
+use crate::export::user_keys::KeyFileOptions;
 use crate::pulsar::options::PulsarOptions;
 use crate::table::Table;
 use crate::token_range::TokenRange;
@@ -63,6 +64,9 @@ pub struct Options {
 
     #[command(flatten)]
     pub selection: Selection,
+
+    #[command(flatten)]
+    pub key_files: KeyFileOptions,
 
     #[command(flatten)]
     pub export: ExportOptions,

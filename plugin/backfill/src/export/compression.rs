@@ -1,4 +1,4 @@
-//! What lies between the CSV text and the file's bytes: a character encoding, then a compression.
+//! The CSV text of an export file is put into a character encoding, and then compressed.
 
 use std::borrow::Cow;
 use std::io::{self, Read, Write};
@@ -27,7 +27,7 @@ impl Compression {
         }
     }
 
-    pub fn pack(self, bytes: &[u8]) -> io::Result<Cow<'_, [u8]>> {
+    pub fn compress(self, bytes: &[u8]) -> io::Result<Cow<'_, [u8]>> {
         Ok(match self {
             Compression::None => bytes.into(),
             Compression::Zstd => zstd::encode_all(bytes, 1)?.into(),
@@ -44,13 +44,13 @@ impl Compression {
         })
     }
 
-    pub fn unpack(self, file: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
-        Ok(match self {
-            Compression::None => Box::new(file),
-            Compression::Zstd => Box::new(zstd::Decoder::new(file)?),
-            Compression::Gzip => Box::new(flate2::read::MultiGzDecoder::new(file)),
-            Compression::Bzip2 => Box::new(bzip2::read::MultiBzDecoder::new(file)),
-        })
+    pub fn decompress(self, stored: Box<dyn Read + Send>) -> io::Result<Box<dyn Read + Send>> {
+        match self {
+            Compression::None => Ok(stored),
+            Compression::Gzip => csv_input::Compression::Gzip.decompress(stored),
+            Compression::Zstd => csv_input::Compression::Zstd.decompress(stored),
+            Compression::Bzip2 => csv_input::Compression::Bzip2.decompress(stored),
+        }
     }
 }
 
@@ -72,22 +72,22 @@ impl Encoding {
         }
         let unfit = || format!("a key cannot be written in {}; leave connector.csv.encoding at UTF-8", self.0.name());
         let text = std::str::from_utf8(text).with_context(unfit)?;
+        // encoding_rs decodes UTF-16, but has no encoder for it.
         let bytes: Cow<'_, [u8]> = match self.0.name() {
             "UTF-16LE" => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             "UTF-16BE" => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
             _ => self.0.encode(text).0,
         };
-        ensure!(self.0.decode_without_bom_handling(&bytes).0 == text, unfit());
+        ensure!(
+            self.0.decode_without_bom_handling_and_without_replacement(&bytes).is_some_and(|back| back == text),
+            unfit()
+        );
         Ok(bytes)
     }
 
+    /// A leading U+FEFF is part of a key, because we write no byte-order mark.
     pub fn decode(self, bytes: Box<dyn Read + Send>) -> Box<dyn Read + Send> {
-        if self == Encoding::default() {
-            return bytes;
-        }
-        Box::new(
-            encoding_rs_io::DecodeReaderBytesBuilder::new().encoding(Some(self.0)).bom_sniffing(false).build(bytes),
-        )
+        csv_input::decoded(bytes, self.0)
     }
 }
 
@@ -100,7 +100,7 @@ impl TryFrom<String> for Encoding {
         encoding
             .filter(|encoding| *encoding != encoding_rs::ISO_2022_JP)
             .map(Encoding)
-            .ok_or("it is not an encoding that we know")
+            .ok_or("this encoding is unknown or not supported")
     }
 }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use anyhow::ensure;
 use cql::Scalar;
+use csv_input::tokenizer::Tokenizer;
 use serde::{Deserialize, Serialize};
 
 use crate::table::{Key, KeyColumn, Keys, Table};
@@ -16,13 +17,14 @@ pub struct Dialect {
     pub delimiter: String,
     pub quote: u8,
     pub escape: u8,
+    /// DSBulk skips a line that begins with this, so such a line's first value is quoted.
     pub comment: u8,
-    /// `None` writes a line feed, and reads that with or without a carriage return.
+    /// `None` writes a line feed.
     pub newline: Option<String>,
     pub null: String,
     /// What stands for the empty value, in place of two quotes.
     pub empty: Option<String>,
-    /// Spaces outside quotes are dropped on reading, so values that have some are quoted.
+    /// DSBulk then drops spaces outside quotes, so values that have some are quoted.
     pub trim_start: bool,
     pub trim_end: bool,
     pub hex_blobs: bool,
@@ -53,13 +55,35 @@ impl Default for Dialect {
 #[derive(Default)]
 pub struct Lines {
     pub text: Vec<u8>,
-    /// Where each key's line ends.
-    pub ends: Vec<usize>,
+    pub ends: Vec<LineEnd>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct LineEnd {
+    pub offset: usize,
+    /// The checksum of the page's keys up to and including this line's. See [`add_to_checksum`].
+    pub keys_checksum: u64,
+}
+
+/// The checksum of keys is the sum of their hashes, so that of any run of a page's keys is a difference of two sums.
+#[inline]
+pub fn add_to_checksum(checksum: u64, key: Key<'_>) -> u64 {
+    checksum.wrapping_add(xxhash_rust::xxh3::xxh3_64(key.0))
 }
 
 impl Dialect {
     pub fn line_end(&self) -> &[u8] {
         self.newline.as_deref().unwrap_or("\n").as_bytes()
+    }
+
+    pub(super) fn tokenizer(&self) -> Tokenizer {
+        Tokenizer {
+            delimiter: self.delimiter.clone().into(),
+            spaced: false,
+            quote: self.quote,
+            escape: self.escape,
+            newline: self.newline.clone().map(Vec::from),
+        }
     }
 
     /// Refuses settings under which a key could be read back as another.
@@ -105,6 +129,7 @@ impl Dialect {
         line.lines = Lines { text: Vec::with_capacity(keys.byte_len() * 2), ends: Vec::with_capacity(keys.len()) };
         let (partition_columns, clustering_columns) = table.columns.split_at(table.partition_columns);
         // Rows of one partition follow each other, and share the start of their line.
+        let mut keys_checksum = 0;
         let mut last: Option<(Key<'_>, Range<usize>)> = None;
         for key in keys.iter() {
             let partition = match &last {
@@ -121,6 +146,8 @@ impl Dialect {
             };
             line.cells(clustering_columns, Key(&key.0[partition.0.len()..]));
             line.end();
+            keys_checksum = add_to_checksum(keys_checksum, key);
+            line.lines.ends.push(LineEnd { offset: line.lines.text.len(), keys_checksum });
         }
         line.lines
     }
@@ -177,7 +204,6 @@ impl<'a> LineWriter<'a> {
 
     fn end(&mut self) {
         self.lines.text.extend_from_slice(self.dialect.line_end());
-        self.lines.ends.push(self.lines.text.len());
         self.at_line_start = true;
     }
 

@@ -1,44 +1,57 @@
-//! Reads keys back from an export file.
+//! Reads keys back from the export files that we wrote. Nothing is guessed or repaired: null is null, and empty is empty.
 
 use std::fs::File;
 use std::io::Read;
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
+use csv_input::tokenizer::{Field, Tokenizer, unescape};
 
-use super::{Dialect, Format};
+use super::dialect::add_to_checksum;
+use super::{Dialect, ExportFile, Format};
 use crate::table::{Keys, Table};
 
-const CHUNK_BYTES: u64 = 256 << 10;
-/// Cassandra limits a key's value to 64 KiB, so no real line comes near this.
-const MAX_LINE_BYTES: usize = 16 << 20;
+const CHUNK_BYTES: usize = 256 << 10;
 const PAGE_BYTES: usize = 1 << 20;
 
 pub struct Reader {
     name: String,
     source: Box<dyn Read + Send>,
     dialect: Dialect,
+    tokenizer: Tokenizer,
     table: Arc<Table>,
-    /// Text that was read; the part before `start` is used up.
+    /// The text that has been read. The current line begins at `line_start`, and the next at `next_start`.
     buffer: Vec<u8>,
-    start: usize,
-    line: Line,
-    /// How many keys were read or skipped.
+    line_start: usize,
+    next_start: usize,
+    fields: Vec<Field>,
+    /// How many keys have been read.
     position: u64,
 }
 
-/// The fields of one line, without quotes and escapes. `None` is null.
-#[derive(Default)]
-struct Line {
-    text: Vec<u8>,
-    fields: Vec<Option<Range<usize>>>,
+/// Whether the part of a file that the journal describes gives exactly the keys that were written to it.
+pub fn reads_back(path: &Path, file: &ExportFile, format: &Format, table: Arc<Table>) -> bool {
+    let compare = || {
+        let (mut reader, mut checksum) = (Reader::open_start(path, file.bytes, format, table)?, 0);
+        while let keys = reader.read(u64::MAX)?
+            && !keys.is_empty()
+        {
+            checksum = keys.iter().fold(checksum, add_to_checksum);
+        }
+        anyhow::Ok(reader.position == file.rows && file.keys_checksum.is_none_or(|written| written == checksum))
+    };
+    compare().unwrap_or(false)
 }
 
 impl Reader {
     pub fn open(path: &Path, format: &Format, table: Arc<Table>) -> anyhow::Result<Reader> {
-        let source = File::open(path).and_then(|file| format.compression.unpack(file));
+        Reader::open_start(path, u64::MAX, format, table)
+    }
+
+    /// Reads only the first `bytes` of the file as stored.
+    fn open_start(path: &Path, bytes: u64, format: &Format, table: Arc<Table>) -> anyhow::Result<Reader> {
+        let source = File::open(path).and_then(|file| format.compression.decompress(Box::new(file.take(bytes))));
         let source = format.encoding.decode(source.with_context(|| format!("cannot read {}", path.display()))?);
         Reader::new(path.display().to_string(), source, format.dialect.clone(), table)
     }
@@ -49,8 +62,19 @@ impl Reader {
         dialect: Dialect,
         table: Arc<Table>,
     ) -> anyhow::Result<Reader> {
-        let mut reader =
-            Reader { name, source, dialect, table, buffer: Vec::new(), start: 0, line: Line::default(), position: 0 };
+        let (tokenizer, buffer, fields) = (dialect.tokenizer(), Vec::new(), Vec::new());
+        let mut reader = Reader {
+            name,
+            source,
+            dialect,
+            tokenizer,
+            table,
+            buffer,
+            line_start: 0,
+            next_start: 0,
+            fields,
+            position: 0,
+        };
         if reader.dialect.header {
             reader.check_header().with_context(|| format!("cannot read {}", reader.name))?;
         }
@@ -61,12 +85,12 @@ impl Reader {
         self.position
     }
 
-    /// Reads up to `most` keys: fewer if they are long, none at the end of the file.
-    pub fn read(&mut self, most: u64) -> anyhow::Result<Keys> {
-        let (mut keys, mut value) = (Keys::default(), Vec::new());
-        while (keys.len() as u64) < most && keys.byte_len() < PAGE_BYTES {
-            let read =
-                self.next_line().and_then(|found| found.then(|| self.push_key(&mut keys, &mut value)).transpose());
+    /// Reads up to `max_keys` keys. It returns fewer if they are long, and none at the end of the file.
+    pub fn read(&mut self, max_keys: u64) -> anyhow::Result<Keys> {
+        let (mut keys, mut text, mut value) = (Keys::default(), Vec::new(), Vec::new());
+        while (keys.len() as u64) < max_keys && keys.byte_len() < PAGE_BYTES {
+            let push = |reader: &Reader| reader.push_key(&mut keys, &mut text, &mut value);
+            let read = self.next_line().and_then(|found| found.then_some(&*self).map(push).transpose());
             if read.with_context(|| format!("cannot read row {} of {}", self.position + 1, self.name))?.is_none() {
                 break;
             }
@@ -77,119 +101,54 @@ impl Reader {
 
     fn check_header(&mut self) -> anyhow::Result<()> {
         ensure!(self.next_line()?, "it is empty");
-        let Line { text, fields } = &self.line;
-        let found: Vec<_> =
-            fields.iter().map(|field| String::from_utf8_lossy(&text[field.clone().unwrap_or_default()])).collect();
-        let wanted: Vec<_> = self.table.column_names().collect();
-        // DSBulk writes a name that needs quotes in CQL with them.
-        let names = found.iter().map(|name| name.trim_matches('"'));
-        ensure!(names.eq(wanted.iter().copied()), "its header is not the table's key, {}", wanted.join(", "));
+        let names: Vec<_> = self.table.column_names().collect();
+        let is_ours = self.buffer[self.line_start..self.next_start] == self.dialect.header_line(&self.table);
+        ensure!(is_ours, "its header is not the table's key, {}", names.join(", "));
         Ok(())
     }
 
-    fn push_key(&self, keys: &mut Keys, value: &mut Vec<u8>) -> anyhow::Result<()> {
-        let (Line { text, fields }, table) = (&self.line, &self.table);
+    /// `unescaped` and `value` are scratch space.
+    fn push_key(&self, keys: &mut Keys, unescaped: &mut Vec<u8>, value: &mut Vec<u8>) -> anyhow::Result<()> {
+        let Reader { dialect, table, fields, .. } = self;
         ensure!(fields.len() == table.columns.len(), "it has {} fields, not {}", fields.len(), table.columns.len());
-        // DSBulk writes a zero-length number as it writes null. Only a partition of static values has true nulls.
-        let is_static = table.has_static_columns && fields[table.partition_columns..].iter().all(Option::is_none);
-        for (index, (column, field)) in table.columns.iter().zip(fields).enumerate() {
-            value.clear();
-            if let Some(field) = field {
-                let text = &text[field.clone()];
-                self.dialect.read_value(column.kind, text, value).with_context(|| format!("column {}", column.name))?;
+        for (column, field) in table.columns.iter().zip(fields) {
+            let mut text = &self.buffer[self.line_start..][field.range.clone()];
+            if field.has_escapes {
+                unescaped.clear();
+                unescape(text, dialect.quote, dialect.escape, unescaped).context("it has an unknown escape")?;
+                text = unescaped;
+            } else if !field.quoted && text == dialect.null.as_bytes() {
+                keys.push_cell(None);
+                continue;
+            } else if !field.quoted && dialect.empty.as_ref().is_some_and(|empty| text == empty.as_bytes()) {
+                text = &[];
             }
-            keys.push_cell(if is_static && index >= table.partition_columns { None } else { Some(value) });
+            value.clear();
+            dialect.read_value(column.kind, text, value).with_context(|| format!("column {}", column.name))?;
+            keys.push_cell(Some(value));
         }
         keys.end_key();
         Ok(())
     }
 
-    /// Moves to the next line that has fields. Returns false at the end of the file.
+    /// Splits the next line into `fields`. Returns false at the end of the file.
     fn next_line(&mut self) -> anyhow::Result<bool> {
+        self.fields.clear();
+        let mut at_end = false;
         loop {
-            if let Some(length) = self.line.split(&self.dialect, &self.buffer[self.start..])? {
-                self.start += length;
-                if self.line.fields.is_empty() {
-                    continue;
-                }
-                return Ok(true);
-            }
-            self.buffer.drain(..std::mem::take(&mut self.start));
-            let held = self.buffer.len();
-            ensure!(held < MAX_LINE_BYTES, "the line is longer than {} MiB", MAX_LINE_BYTES >> 20);
-            if self.source.by_ref().take(CHUNK_BYTES.max(held as u64)).read_to_end(&mut self.buffer)? == 0 {
-                ensure!(held == 0, "the file ends in the middle of it, so it was cut");
+            let unread = &self.buffer[self.next_start..];
+            if at_end && unread.is_empty() {
                 return Ok(false);
             }
-        }
-    }
-}
-
-impl Line {
-    /// Splits the line at the start of `input` and returns its length, or `None` if `input` ends before the line does.
-    fn split(&mut self, dialect: &Dialect, input: &[u8]) -> anyhow::Result<Option<usize>> {
-        self.text.clear();
-        self.fields.clear();
-        let (delimiter, line_end) = (dialect.delimiter.as_bytes(), dialect.line_end());
-        let after_line_end = |rest: &'_ [u8]| -> Option<usize> {
-            let carriage_return = usize::from(dialect.newline.is_none() && rest.first() == Some(&b'\r'));
-            rest[carriage_return..]
-                .starts_with(line_end)
-                .then_some(input.len() - rest.len() + carriage_return + line_end.len())
-        };
-        if input.first() == Some(&dialect.comment) || after_line_end(input).is_some() {
-            return Ok((0..input.len()).find_map(|index| after_line_end(&input[index..])));
-        }
-        let may_end_field = |byte: u8| byte == delimiter[0] || byte == line_end[0] || byte == b'\r';
-        let ends_field =
-            |rest: &[u8]| may_end_field(rest[0]) && (rest.starts_with(delimiter) || after_line_end(rest).is_some());
-
-        let mut rest = input;
-        loop {
-            let start = self.text.len();
-            let is_quoted = rest.first() == Some(&dialect.quote);
-            if is_quoted {
-                let Some(length) = self.unquote(dialect, &rest[1..]) else { return Ok(None) };
-                rest = &rest[1 + length..];
+            if let Some(shape) = self.tokenizer.split(unread, at_end, &mut self.fields)? {
+                ensure!(shape.line_end > 0, "the file ends in the middle of it, so it was cut");
+                ensure!(!shape.badly_quoted, "text follows a closing quote");
+                (self.line_start, self.next_start) = (self.next_start, self.next_start + shape.length + shape.line_end);
+                return Ok(true);
             }
-            let Some(length) = (0..rest.len()).find(|&index| ends_field(&rest[index..])) else { return Ok(None) };
-            let mut bare = &rest[..length];
-            if dialect.trim_start {
-                bare = &bare[bare.iter().take_while(|byte| **byte <= b' ').count()..];
-            }
-            if dialect.trim_end {
-                bare = &bare[..bare.len() - bare.iter().rev().take_while(|byte| **byte <= b' ').count()];
-            }
-            if is_quoted && !bare.is_empty() {
-                bail!("text follows a closing quote");
-            }
-            if dialect.empty.as_ref().is_none_or(|empty| bare != empty.as_bytes()) {
-                self.text.extend_from_slice(bare);
-            }
-            self.fields.push((is_quoted || bare != dialect.null.as_bytes()).then_some(start..self.text.len()));
-            rest = &rest[length..];
-            match rest.strip_prefix(delimiter) {
-                Some(next_field) => rest = next_field,
-                None => return Ok(after_line_end(rest)),
-            }
-        }
-    }
-
-    /// Copies the text up to the closing quote, and returns how many bytes that took.
-    fn unquote(&mut self, dialect: &Dialect, input: &[u8]) -> Option<usize> {
-        let mut index = 0;
-        loop {
-            // A line end follows even the last quote, so a second byte is always due.
-            let (byte, next) = (*input.get(index)?, *input.get(index + 1)?);
-            if byte == dialect.escape && (next == dialect.quote || next == dialect.escape) {
-                self.text.push(next);
-                index += 2;
-            } else if byte == dialect.quote {
-                return Some(index + 1);
-            } else {
-                self.text.push(byte);
-                index += 1;
-            }
+            self.buffer.drain(..std::mem::take(&mut self.next_start));
+            let more = CHUNK_BYTES.max(self.buffer.len()) as u64;
+            at_end = self.source.by_ref().take(more).read_to_end(&mut self.buffer)? == 0;
         }
     }
 }

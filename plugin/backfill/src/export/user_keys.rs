@@ -1,36 +1,42 @@
-//! Keys in the user's own CSV files: read for `--keys-from`, and written as rejects and by `verify`.
+//! Keys in CSV files for users: `--keys-from` reads them, and the rejects file and `verify` write them.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
-use anyhow::{Context, anyhow, ensure};
-use clap::ValueEnum;
+use anyhow::{bail, ensure};
 use cql::Scalar;
-use engine::Failure;
-use engine::user_csv::{self, Batch, Fields, Wanted, excerpt};
+use csv_input::{Backslashes, Batch, Cell, CsvOptions, Fields, FileFormat, Reader, ValueFormat, Wanted};
+use engine::{Failure, did_you_mean};
 
-use super::{Compression, Format, Reader};
-use crate::table::{Key, KeyColumn, Keys, Table};
+use crate::table::{Key, Keys, Table};
 
 /// Cassandra's limit on a key's value.
 const MAX_VALUE_BYTES: usize = 65_535;
 
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = KeyFileOptions::HEADING, mut_group("CsvOptions", |flags| flags.requires("keys_from")))]
+pub struct KeyFileOptions {
+    #[command(flatten)]
+    csv: CsvOptions,
+}
+
+impl KeyFileOptions {
+    pub const HEADING: &str = "How the files of --keys-from are written";
+}
+
 /// Gives `take` every key of a file, of standard input for `-`, or of a folder's CSV files.
-pub fn read(path: &Path, table: &Arc<Table>, mut take: impl FnMut(&Keys) -> anyhow::Result<()>) -> anyhow::Result<()> {
+pub fn read(
+    path: &Path,
+    KeyFileOptions { csv }: &KeyFileOptions,
+    table: &Table,
+    mut take: impl FnMut(&Keys) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let parser = KeyParser::new(table, csv)?;
     let wanted: Vec<Wanted<'_>> = table.column_names().map(|name| Wanted { name, required: true }).collect();
-    let is_value =
-        |index: usize, text: &str| cql::text::read_typed(table.columns[index].kind, text, &mut Vec::new()).is_ok();
-    let mut batch = Batch::default();
-    for path in files_at(path)? {
-        // An export file spells backslashes and blobs in another way, which nothing but its name shows.
-        if let Some(format) = export_format(&path) {
-            let mut reader = Reader::open(&path, &format, table.clone())?;
-            while let Some(keys) = Some(reader.read(u64::MAX)?).filter(|keys| !keys.is_empty()) {
-                take(&keys)?;
-            }
-            continue;
-        }
-        let mut reader = user_csv::Reader::open(&path, &wanted, &user_csv::Options::default(), is_value)?;
+    // The files that `header` and `lines` write need no flag, whatever backslashes their keys hold.
+    let format = FileFormat { quoted_header_means_plain: true, ..csv.file_format() };
+    let (mut batch, mut scratch) = (Batch::default(), Scratch::default());
+    for path in csv_input::files_at(path)? {
+        let mut reader = Reader::open(&path, &wanted, &format, |index, text| parser.is_value(index, text))?;
         let (name, skipped) = (&reader.layout().name, reader.layout().title_rows);
         if skipped > 0 {
             tracing::warn!("{name}: skipping the rows above the header ({skipped})");
@@ -38,9 +44,9 @@ pub fn read(path: &Path, table: &Arc<Table>, mut take: impl FnMut(&Keys) -> anyh
         while reader.read(&mut batch)? {
             let mut keys = Keys::default();
             for row in batch.rows() {
-                let pushed =
-                    row.fields().map_err(anyhow::Error::from).and_then(|fields| push_key(table, &fields, &mut keys));
-                pushed.map_err(|error| Failure::usage(format!("{}: {error:#}", row.place())))?;
+                let fields = row.fields().map_err(anyhow::Error::from);
+                let pushed = fields.and_then(|fields| parser.push_key(&fields, &mut scratch, &mut keys));
+                pushed.map_err(|error| Failure::usage(format!("{}: {error}", row.place())))?;
             }
             take(&keys)?;
         }
@@ -48,85 +54,127 @@ pub fn read(path: &Path, table: &Arc<Table>, mut take: impl FnMut(&Keys) -> anyh
     Ok(())
 }
 
-fn export_format(path: &Path) -> Option<Format> {
-    let name = path.file_name()?.to_str()?;
-    let formats = Compression::value_variants().iter().map(|&compression| Format { compression, ..Format::default() });
-    formats.into_iter().find(|format| format.names.number_of(name, format.compression.suffix()).is_some())
+struct KeyParser<'a> {
+    table: &'a Table,
+    /// One for each key column.
+    formats: Vec<ValueFormat>,
+    /// DSBulk writes a zero-length number, which a key can hold, as it writes null.
+    is_from_dsbulk: bool,
 }
 
-fn files_at(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let is_csv = |path: &PathBuf| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        !name.starts_with('.') && [".csv", ".tsv"].iter().any(|end| name.trim_end_matches(".gz").ends_with(end))
-            || export_format(path).is_some()
-    };
-    let entries =
-        path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
-    let mut files: Vec<PathBuf> =
-        entries.with_context(|| format!("cannot list {}", path.display()))?.into_iter().filter(is_csv).collect();
-    ensure!(!files.is_empty(), "{} holds no .csv file", path.display());
-    files.sort();
-    Ok(files)
+#[derive(Default)]
+struct Scratch {
+    text: Vec<u8>,
+    value: Vec<u8>,
 }
 
-fn push_key(table: &Table, fields: &Fields<'_>, keys: &mut Keys) -> anyhow::Result<()> {
-    let clustering = table.partition_columns..table.columns.len();
-    let is_static = table.has_static_columns && clustering.clone().all(|index| fields.get(index).is_empty());
-    let mut value = Vec::new();
-    for (index, column) in table.columns.iter().enumerate() {
-        if is_static && clustering.contains(&index) {
-            keys.push_cell(None);
-            continue;
+impl<'a> KeyParser<'a> {
+    fn new(table: &'a Table, csv: &CsvOptions) -> anyhow::Result<KeyParser<'a>> {
+        let is_named = |column: &str, typed: &str| column == typed || column == typed.to_lowercase();
+        if let Some(typed) = csv.date_columns().find(|typed| !table.column_names().any(|name| is_named(name, typed))) {
+            let near = did_you_mean(typed, table.column_names());
+            return Err(Failure::usage(format!("--date-pattern: the key of {table} has no column {typed}{near}")));
         }
-        let text = fields.get(index);
-        value.clear();
-        let may_be_empty = column.may_be_empty() && (index > 0 || table.partition_columns > 1);
-        let read = match cql::text::read_typed(column.kind, text, &mut value) {
-            Err(error) => Err(anyhow!("{} is not a valid {}: {error}", excerpt(text), column.kind)),
-            Ok(()) if value.is_empty() && !may_be_empty => Err(anyhow!("it is empty, and a key needs a value here")),
-            Ok(()) if value.len() > MAX_VALUE_BYTES => {
-                Err(anyhow!("it is longer than the 65,535 bytes that a key may have"))
-            }
-            Ok(()) => Ok(()),
-        };
-        read.with_context(|| format!("column {}", column.name))?;
-        keys.push_cell(Some(&value));
+        let formats = table.column_names().map(|name| csv.value_format(|typed| is_named(name, typed))).collect();
+        Ok(KeyParser { table, formats, is_from_dsbulk: csv.backslashes == Some(Backslashes::Dsbulk) })
     }
-    keys.end_key();
-    Ok(())
+
+    fn is_value(&self, index: usize, text: &str) -> bool {
+        let kind = self.table.columns[index].kind;
+        text.is_empty()
+            || (self.formats[index].read(kind, Cell::of(text), &mut Vec::new()).is_ok()
+                && (kind.is_text() || !text.trim().is_empty()))
+    }
+
+    fn push_key(&self, fields: &Fields<'_>, scratch: &mut Scratch, keys: &mut Keys) -> anyhow::Result<()> {
+        let present = self.present_columns(fields, scratch);
+        for (index, (column, format)) in self.table.columns.iter().zip(&self.formats).enumerate() {
+            if index >= present {
+                keys.push_cell(None);
+                continue;
+            }
+            if let Err(problem) = self.read_value(index, fields, scratch) {
+                bail!(format.explain(&column.name, fields.written(index), &problem.to_string()));
+            }
+            keys.push_cell(Some(&scratch.value));
+        }
+        keys.end_key();
+        Ok(())
+    }
+
+    /// How many of the key's columns have a value. A partition with only static values has no clustering values.
+    fn present_columns(&self, fields: &Fields<'_>, scratch: &mut Scratch) -> usize {
+        let Table { columns, partition_columns, has_static_columns, .. } = self.table;
+        let is_null = |index: usize| {
+            let cell = fields.get(index, &mut scratch.text);
+            cell.is_ok_and(|cell| self.formats[index].is_null(Some(columns[index].kind), cell))
+        };
+        if *has_static_columns && (*partition_columns..columns.len()).all(is_null) {
+            return *partition_columns;
+        }
+        columns.len()
+    }
+
+    fn read_value(&self, index: usize, fields: &Fields<'_>, scratch: &mut Scratch) -> anyhow::Result<()> {
+        let (column, format) = (&self.table.columns[index], &self.formats[index]);
+        let cell = fields.get(index, &mut scratch.text).map_err(anyhow::Error::msg)?;
+        scratch.value.clear();
+        if !cell.text.is_empty() {
+            ensure!(!format.is_null(Some(column.kind), cell), "a key column cannot be null");
+            format.read(column.kind, cell, &mut scratch.value).map_err(anyhow::Error::msg)?;
+        }
+        let is_whole_partition_key = index == 0 && self.table.partition_columns == 1;
+        let may_be_empty = (column.may_be_empty() || self.is_from_dsbulk) && !is_whole_partition_key;
+        ensure!(may_be_empty || !scratch.value.is_empty(), "it is empty, and a key needs a value here");
+        ensure!(scratch.value.len() <= MAX_VALUE_BYTES, "it is longer than the 65,535 bytes that a key may have");
+        Ok(())
+    }
 }
 
 /// The header of a file that [`read`] takes. `note` names a further column.
 pub fn header(table: &Table, note: Option<&str>) -> Vec<u8> {
-    rfc_4180([table.column_names().chain(note).map(Vec::from).collect()])
+    let mut line = Vec::new();
+    table.column_names().chain(note).for_each(|name| push_quoted(name.as_bytes(), &mut line));
+    end_line(&mut line);
+    line
 }
 
-/// The lines of such a file.
+/// The lines of such a file, in RFC 4180. Null is an empty field, and an empty value is `""`.
 pub fn lines<'a>(table: &Table, keys: impl IntoIterator<Item = (Key<'a>, Option<&'a str>)>) -> Vec<u8> {
-    let field = |(column, cell): (&KeyColumn, Option<&[u8]>)| {
-        let mut text = Vec::new();
-        match (column.kind, cell) {
-            (_, None) => {}
-            // Base64 that begins with 0x would be read as hex.
-            (Scalar::Blob, Some(bytes)) => text = format!("0x{}", hex::encode(bytes)).into(),
-            (kind, Some(value)) => cql::text::write(kind, value, &mut text),
+    let (mut lines, mut text) = (Vec::new(), Vec::new());
+    for (key, note) in keys {
+        for (column, cell) in table.columns.iter().zip(key.cells()) {
+            text.clear();
+            match (column.kind, cell) {
+                (_, None) => {}
+                // Base64 can begin with 0x, and would then be ambiguous.
+                (Scalar::Blob, Some(bytes)) => text.extend(format!("0x{}", hex::encode(bytes)).bytes()),
+                (kind, Some(value)) => cql::text::write(kind, value, &mut text),
+            }
+            let is_number = !column.kind.is_text() && str::from_utf8(&text).is_ok_and(|it| it.parse::<f64>().is_ok());
+            if cell.is_none() || is_number {
+                lines.extend(text.iter().chain(b","));
+            } else {
+                push_quoted(&text, &mut lines);
+            }
         }
-        text
-    };
-    rfc_4180(
-        keys.into_iter()
-            .map(|(key, note)| table.columns.iter().zip(key.cells()).map(field).chain(note.map(Vec::from)).collect()),
-    )
+        note.inspect(|note| push_quoted(note.as_bytes(), &mut lines));
+        end_line(&mut lines);
+    }
+    lines
 }
 
-fn rfc_4180(records: impl IntoIterator<Item = Vec<Vec<u8>>>) -> Vec<u8> {
-    // Quotes keep a key of only spaces from looking like an empty row.
-    let mut csv = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
-    records.into_iter().for_each(|record| csv.write_record(record).expect("a Vec takes every write"));
-    csv.into_inner().expect("a Vec takes every write")
+/// Appends a field, and a comma after it.
+fn push_quoted(text: &[u8], line: &mut Vec<u8>) {
+    line.push(b'"');
+    line.extend(text.iter().flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == b'"'))));
+    line.extend_from_slice(b"\",");
+}
+
+/// Replaces the comma after the last field.
+fn end_line(line: &mut Vec<u8>) {
+    line.pop();
+    line.push(b'\n');
 }
 
 #[cfg(test)]
@@ -136,15 +184,39 @@ mod tests {
     use super::*;
     use crate::format::tests::{one_key, seeded, value_and_meaning};
 
-    fn read_text(text: &[u8], table: &Table) -> anyhow::Result<Keys> {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, text).unwrap();
+    fn read_with(csv: CsvOptions, text: &[u8], table: &Table) -> anyhow::Result<Keys> {
+        let folder = tempfile::tempdir().unwrap();
+        // The name of an export file must make no difference.
+        std::fs::write(folder.path().join("output-000001.csv"), text).unwrap();
         let mut all = Keys::default();
         let keep = |keys: &Keys| {
             keys.iter().for_each(|key| all.push(key));
             Ok(())
         };
-        read(file.path(), &Arc::new(table.clone()), keep).map(|()| all)
+        read(folder.path(), &KeyFileOptions { csv }, table, keep).map(|()| all)
+    }
+
+    fn read_text(text: &[u8], table: &Table) -> anyhow::Result<Keys> {
+        read_with(CsvOptions::default(), text, table)
+    }
+
+    #[test]
+    fn a_blob_is_never_read_in_the_wrong_one_of_hex_and_base64() {
+        let table = Table::sample(&[Scalar::Blob], 1);
+        assert_eq!(read_text(b"c0\n0xd31001\n", &table).unwrap(), one_key([Some(&b"\xd3\x10\x01"[..])]));
+        let among_base64 = b"c0\n0xAB\n//79\n";
+        assert!(read_text(among_base64, &table).unwrap_err().to_string().contains("--blobs base64"));
+        let base64 = CsvOptions { blobs: Some(csv_input::BlobForm::Base64), ..CsvOptions::default() };
+        let keys = read_with(base64, among_base64, &table).unwrap();
+        assert_eq!(keys.get(0), one_key([Some(&b"\xd3\x10\x01"[..])]).get(0));
+    }
+
+    #[test]
+    fn only_in_a_file_from_dsbulk_is_a_null_number_the_empty_value() {
+        let table = Table { has_static_columns: false, ..Table::sample(&[Scalar::TinyInt, Scalar::Int], 1) };
+        assert!(read_text(b"c0,c1\n1,\n", &table).unwrap_err().to_string().contains("a key needs a value"));
+        let dsbulk = CsvOptions { backslashes: Some(Backslashes::Dsbulk), ..CsvOptions::default() };
+        assert_eq!(read_with(dsbulk, b"c0,c1\n1,\n", &table).unwrap(), one_key([Some(&[1][..]), Some(&[])]));
     }
 
     proptest! {
@@ -152,7 +224,7 @@ mod tests {
 
         #[test]
         fn what_verify_writes_is_read_back(cells in prop::collection::vec(
-            prop_oneof![value_and_meaning().prop_map(|cell| (cell.0, cell.1)), "[ ,;\"\\\\\r\n\t|a]{1,4}".prop_map(|text| (Scalar::Text, text.into_bytes()))], 1..4,
+            prop_oneof![value_and_meaning().prop_map(|cell| (cell.0, cell.1)), "[ ,;\"\\\\\r\n\t|an]{1,4}".prop_map(|text| (Scalar::Text, text.into_bytes()))], 1..4,
         )) {
             prop_assume!(!cells[0].1.is_empty());
             let table = Table { has_static_columns: false, ..Table::sample(&cells.iter().map(|cell| cell.0).collect::<Vec<_>>(), 1) };
@@ -175,6 +247,6 @@ mod tests {
             read_text(b"C1;note;c0\r\n1;x;2\r\n\r\nseven;y;3\r\n", &Table::sample(&[Scalar::Int, Scalar::Int], 1))
                 .unwrap_err();
         let text = format!("{error:#}");
-        assert!(text.contains("line 4") && text.contains("column c1: \"seven\" is not a valid int"), "{text}");
+        assert!(text.contains("line 4") && text.contains("column c1, value \"seven\": expected an int"), "{text}");
     }
 }

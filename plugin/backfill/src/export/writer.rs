@@ -1,4 +1,4 @@
-//! Appends pages to the export files and to the rejects file, and keeps what the journal must know of them.
+//! Appends pages to the export files, and keeps what the journal must know of them.
 
 use std::fs::File;
 use std::io::Read;
@@ -11,11 +11,12 @@ use anyhow::Context;
 use engine::files;
 use serde::{Deserialize, Serialize};
 
+use super::dialect::LineEnd;
 use super::{Folder, Format, Lines};
 use crate::table::Table;
 use crate::token_range::{RangeId, TokenRange};
 
-/// What one damaged file costs to export again.
+/// A file of this size is closed, which bounds what one damaged file costs to export again.
 const FILE_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +25,10 @@ pub struct ExportFile {
     pub bytes: u64,
     pub crc32c: u32,
     pub rows: u64,
-    /// What to read again if the file is lost.
+    /// The checksum of the keys as Cassandra gave them, before they became text. Journals of release 0.1 lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keys_checksum: Option<u64>,
+    /// The token ranges to read again if the file is lost.
     #[serde(rename = "spans")]
     pub ranges: Vec<TokenRange>,
 }
@@ -34,10 +38,16 @@ pub struct Writer {
     format: Format,
     header: Vec<u8>,
     pub files: Vec<ExportFile>,
-    /// The last of `files`, while it takes pages, and the scan that each of its ranges belongs to.
-    open: Option<(Arc<File>, Vec<RangeId>)>,
+    open: Option<OpenFile>,
     unsynced: Unsynced,
     last_number: u64,
+}
+
+/// The last of a writer's files, while it takes pages.
+struct OpenFile {
+    file: Arc<File>,
+    /// For each of the file's token ranges, the scan that it belongs to.
+    scans: Vec<RangeId>,
 }
 
 /// What must reach the disk before a journal may describe it.
@@ -88,11 +98,14 @@ impl Writer {
             let index = self.files.len() - 1;
             let first_row = self.files[index].rows;
             let count = (max_rows - first_row).min((lines.ends.len() - written) as u64);
-            let start = written.checked_sub(1).map_or(0, |previous| lines.ends[previous]);
+            let start = written.checked_sub(1).map_or(LineEnd::default(), |previous| lines.ends[previous]);
             written += count as usize;
-            self.write(&lines.text[start..lines.ends[written - 1]])?;
+            let end = lines.ends[written - 1];
+            self.write(&lines.text[start.offset..end.offset])?;
 
-            let (file, (_, ids)) = (&mut self.files[index], self.open.as_mut().expect("a file is open"));
+            let (file, ids) = (&mut self.files[index], &mut self.open.as_mut().expect("a file is open").scans);
+            let added = end.keys_checksum.wrapping_sub(start.keys_checksum);
+            file.keys_checksum = file.keys_checksum.map(|checksum| checksum.wrapping_add(added));
             file.rows += count;
             match ids.iter().position(|known| *known == id) {
                 Some(known) => file.ranges[known].extend_to(range.clone()),
@@ -119,18 +132,19 @@ impl Writer {
                 break name;
             }
         };
-        self.open = Some((Arc::new(files::create_new(&self.folder.staged(&name))?), Vec::new()));
+        self.open =
+            Some(OpenFile { file: Arc::new(files::create_new(&self.folder.staged(&name))?), scans: Vec::new() });
         self.unsynced.staged.push(name.clone());
-        self.files.push(ExportFile { name, ..ExportFile::default() });
+        self.files.push(ExportFile { name, keys_checksum: Some(0), ..ExportFile::default() });
         // A file without its header must take no rows.
         self.write(&self.header.clone()).inspect_err(|_| self.open = None)
     }
 
     /// After a failed write the recorded size stands, so what follows it in the file does not count.
     fn write(&mut self, text: &[u8]) -> anyhow::Result<()> {
-        let ((file, _), record) = self.open.as_ref().zip(self.files.last_mut()).expect("a file is open");
+        let (OpenFile { file, .. }, record) = self.open.as_ref().zip(self.files.last_mut()).expect("a file is open");
         let encoded = self.format.encoding.encode(text)?;
-        let bytes = self.format.compression.pack(&encoded)?;
+        let bytes = self.format.compression.compress(&encoded)?;
         let written = file.write_all_at(&bytes, record.bytes);
         written.with_context(|| format!("cannot write {}", self.folder.file(&record.name).display()))?;
         record.bytes += bytes.len() as u64;
@@ -140,9 +154,9 @@ impl Writer {
     }
 }
 
-/// The length and CRC-32C of a file's first `most` bytes.
-pub fn checksum(path: &Path, most: u64) -> std::io::Result<(u64, u32)> {
-    let mut reader = crc32c::Crc32cReader::new(File::open(path)?.take(most));
+/// The length and CRC-32C of a file's first `max_bytes` bytes.
+pub fn checksum(path: &Path, max_bytes: u64) -> std::io::Result<(u64, u32)> {
+    let mut reader = crc32c::Crc32cReader::new(File::open(path)?.take(max_bytes));
     let length = std::io::copy(&mut std::io::BufReader::with_capacity(1 << 18, &mut reader), &mut std::io::sink())?;
     Ok((length, reader.crc32c()))
 }

@@ -1,13 +1,21 @@
 //! Makes the state that an earlier run left fit for going on.
 
+use std::sync::Arc;
+
 use anyhow::{Context, ensure};
 use engine::{CancellationToken, Failure, Shard, files};
 
 use crate::export::{self, ExportFile, Folder};
 use crate::journal::{AcknowledgedBuckets, Input, Origin, Pending, State};
+use crate::table::Table;
 
 /// Cuts off what was written after the last checkpoint, and plans a new scan for the rows of damaged or missing files.
-pub fn recover_files(state: &mut State, folder: &Folder, stop: &CancellationToken) -> anyhow::Result<()> {
+pub fn recover_files(
+    state: &mut State,
+    folder: &Folder,
+    table: &Arc<Table>,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
     state.files.iter().try_for_each(|file| folder.publish(&file.name))?;
     folder.remove_staged_files(&state.identity.format)?;
     let is_from_scan = state.origin == Origin::Scan;
@@ -17,7 +25,8 @@ pub fn recover_files(state: &mut State, folder: &Folder, stop: &CancellationToke
         let path = folder.file(&file.name);
         let has_unsent = state.pending.iter().any(|pending| matches!(pending.input, Input::Rows(of, _) if of == index));
         let is_whole = export::checksum(&path, if is_from_scan { file.bytes } else { u64::MAX })
-            .is_ok_and(|found| found == (file.bytes, file.crc32c));
+            .is_ok_and(|found| found == (file.bytes, file.crc32c))
+            && (!has_unsent || export::reads_back(&path, &file, &state.identity.format, table.clone()));
         if is_whole && is_from_scan {
             let cut = files::private().open(&path).and_then(|opened| opened.set_len(file.bytes));
             cut.with_context(|| format!("cannot write {}", path.display()))?;

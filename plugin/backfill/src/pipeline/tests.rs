@@ -176,7 +176,7 @@ impl Model {
                 if let Some(file) = state.files.last().filter(|_| loses_file) {
                     std::fs::remove_file(self.folder.file(&file.name)).unwrap();
                 }
-                recover_files(&mut state, &self.folder, &CancellationToken::new()).unwrap();
+                recover_files(&mut state, &self.folder, &self.table, &CancellationToken::new()).unwrap();
                 resplit(&mut state, 3, true);
                 self.pipeline =
                     Model::pipeline(&self.table, &self.folder, &self.journal, &state, writes_export_files, self.policy);

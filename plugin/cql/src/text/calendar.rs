@@ -1,8 +1,8 @@
-//! Dates and times in ISO 8601. CQL's span millions of years, more than any calendar crate accepts.
+//! Dates and times in ISO 8601. CQL's dates span millions of years, more than any calendar crate accepts.
 
 use std::io::Write;
 
-use super::append;
+use super::append::append;
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 const NANOS_PER_MILLI: i64 = 1_000_000;
@@ -20,20 +20,26 @@ pub struct WallClock {
     pub millis: i128,
     /// Seconds east of UTC, if the text says.
     pub offset: Option<i32>,
+    /// Whether the text has a fraction of a millisecond, which `millis` leaves out.
+    pub is_truncated: bool,
 }
 
 impl WallClock {
+    pub fn utc(millis: i128) -> Self {
+        Self { millis, offset: Some(0), is_truncated: false }
+    }
+
     /// Reads a date with an optional time and offset, or a count of milliseconds since 1970 in UTC.
     pub fn parse(text: &str) -> Option<Self> {
         let mut input = Input(text.as_bytes());
         let Some(days) = input.date() else {
-            return Some(Self { millis: text.parse::<i64>().ok()?.into(), offset: Some(0) });
+            return Some(Self::utc(text.parse::<i64>().ok()?.into()));
         };
         let has_time = matches!(input.0, [b'T' | b't' | b' ', b'0'..=b'9', ..]) && input.skip(b"Tt ").is_some();
         let nanos = if has_time { input.time()? } else { 0 };
         let offset = if input.0.is_empty() { None } else { Some(input.offset()?) };
         let millis = i128::from(days) * i128::from(MILLIS_PER_DAY) + i128::from(nanos / NANOS_PER_MILLI);
-        (nanos % NANOS_PER_MILLI == 0).then_some(Self { millis, offset })
+        Some(Self { millis, offset, is_truncated: nanos % NANOS_PER_MILLI != 0 })
     }
 
     /// Reads `Z`, `+01`, `-0530` or `+05:30` as seconds east of UTC.
@@ -41,9 +47,9 @@ impl WallClock {
         Input(text.as_bytes()).offset()
     }
 
-    /// Milliseconds since 1970, taking a missing offset as UTC.
+    /// Milliseconds since 1970, taking a missing offset as UTC. Returns `None` unless a timestamp holds it exactly.
     pub fn timestamp(self) -> Option<i64> {
-        (self.millis - i128::from(self.offset.unwrap_or(0)) * 1000).try_into().ok()
+        (self.millis - i128::from(self.offset.unwrap_or(0)) * 1000).try_into().ok().filter(|_| !self.is_truncated)
     }
 }
 

@@ -8,21 +8,26 @@ const MONTHS: usize = 0;
 const DAYS: usize = 1;
 const NANOS: usize = 2;
 
-/// A unit's symbol, the part that it counts towards, and its size there.
-type Unit = (&'static str, usize, u64);
+struct Unit {
+    symbol: &'static str,
+    /// The part of a duration that the unit counts towards.
+    part: usize,
+    /// How many months, days or nanoseconds the unit is.
+    size: u64,
+}
 
-/// Largest first, which is the order that a literal must keep.
+/// The units from the largest down, which is the order that a literal must keep.
 const UNITS: [Unit; 10] = [
-    ("y", MONTHS, 12),
-    ("mo", MONTHS, 1),
-    ("w", DAYS, 7),
-    ("d", DAYS, 1),
-    ("h", NANOS, 3_600_000_000_000),
-    ("m", NANOS, 60_000_000_000),
-    ("s", NANOS, 1_000_000_000),
-    ("ms", NANOS, 1_000_000),
-    ("us", NANOS, 1_000),
-    ("ns", NANOS, 1),
+    Unit { symbol: "y", part: MONTHS, size: 12 },
+    Unit { symbol: "mo", part: MONTHS, size: 1 },
+    Unit { symbol: "w", part: DAYS, size: 7 },
+    Unit { symbol: "d", part: DAYS, size: 1 },
+    Unit { symbol: "h", part: NANOS, size: 3_600_000_000_000 },
+    Unit { symbol: "m", part: NANOS, size: 60_000_000_000 },
+    Unit { symbol: "s", part: NANOS, size: 1_000_000_000 },
+    Unit { symbol: "ms", part: NANOS, size: 1_000_000 },
+    Unit { symbol: "us", part: NANOS, size: 1_000 },
+    Unit { symbol: "ns", part: NANOS, size: 1 },
 ];
 
 pub(super) fn write(value: &[u8], out: &mut Vec<u8>) -> Option<()> {
@@ -38,7 +43,7 @@ pub(super) fn write(value: &[u8], out: &mut Vec<u8>) -> Option<()> {
         return write!(out, "0s").ok();
     }
     out.extend(negative.then_some(b'-'));
-    for (symbol, part, size) in UNITS {
+    for Unit { symbol, part, size } in UNITS {
         if symbol != "w" && parts[part] >= size {
             write!(out, "{}{symbol}", parts[part] / size).ok()?;
             parts[part] %= size;
@@ -62,7 +67,7 @@ pub(super) fn read(text: &str, out: &mut Vec<u8>) -> Option<()> {
     loop {
         let (count, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
         let (symbol, after) = after.split_at(after.find(|c: char| c.is_ascii_digit()).unwrap_or(after.len()));
-        let &(_, part, size) = units.find(|unit| unit.0 == symbol)?;
+        let &Unit { part, size, .. } = units.find(|unit| unit.symbol == symbol)?;
         parts[part] = parts[part].checked_add(count.parse::<u64>().ok()?.checked_mul(size)?)?;
         rest = after;
         if rest.is_empty() {

@@ -1,5 +1,6 @@
 //! Values as text: the form of the export files, which is DSBulk's, and the forms that people type.
 
+mod append;
 mod calendar;
 mod duration;
 mod number;
@@ -15,6 +16,7 @@ pub use calendar::WallClock;
 pub use number::MAX_DIGITS;
 
 use crate::Scalar;
+use append::append;
 
 /// Text that is no value of the type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -178,13 +180,6 @@ fn read_exact(scalar: Scalar, text: &str, out: &mut Vec<u8>) -> Option<()> {
             IpAddr::V6(address) => append(out, &address.octets()),
         },
     }
-}
-
-/// Never `None`: it lets a conversion end in one expression.
-#[inline]
-fn append(out: &mut Vec<u8>, bytes: &[u8]) -> Option<()> {
-    out.extend_from_slice(bytes);
-    Some(())
 }
 
 fn read_hex(digits: &[u8], out: &mut Vec<u8>) -> Option<()> {

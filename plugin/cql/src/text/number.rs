@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use num_bigint::BigInt;
 
-use super::append;
+use super::append::append;
 
 /// The longest typed varint or decimal: more than a key can hold, and still quick to convert.
 pub const MAX_DIGITS: usize = 200_000;

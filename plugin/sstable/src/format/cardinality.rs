@@ -1,7 +1,7 @@
 //! stream-lib's `HyperLogLogPlus` in its dense form. Cassandra merges these to size the Bloom filter of a compaction's
 //! result, so the hash must be the one that it uses for its own SSTables.
 
-use super::Put;
+use super::put::Put;
 
 const PRECISION: u32 = 13;
 const SPARSE_PRECISION: u8 = 25;

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 
 use lz4_flex::block::{compress_into, get_maximum_output_size};
 
-use super::{Draft, Put};
+use super::Draft;
+use super::put::Put;
 
 /// Cassandra's default since 4.0. A point read decompresses a whole chunk.
 const CHUNK_BYTES: usize = 16 << 10;

@@ -7,8 +7,9 @@ use std::io::{self, Read};
 
 use cql::vint;
 
+use super::Draft;
 use super::cardinality::Cardinality;
-use super::{Draft, Put};
+use super::put::Put;
 use crate::schema::TableOptions;
 use crate::value::take_sized;
 

@@ -1,14 +1,16 @@
 //! What all the SSTables of a run have in common: their columns, and the time of every write.
 
-use cql::{Partitioner, Type};
+use cql::{Partitioner, Type, vint};
 
-use super::Put;
 use super::marshal::{self, MARSHAL};
+use super::put::Put;
 use crate::schema::{Column, Kind, Table, TableOptions};
-use crate::value::write_sized;
+use crate::value::{take_sized, write_sized};
 
 /// `EncodingStats` counts from 2015-09-22.
 const STATS_EPOCH_SECONDS: i64 = 1_442_880_000;
+/// A header of one `long` describes this many clustering values.
+const CLUSTERING_GROUP: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Liveness {
@@ -107,6 +109,30 @@ impl Layout {
                 write_sized(None, class_name(column).as_bytes(), out);
             }
         }
+    }
+
+    /// `Clustering.Serializer`: each group of values follows a header that marks the empty ones.
+    #[inline]
+    pub fn write_clustering<'a>(&self, value: impl Fn(usize) -> &'a [u8], out: &mut Vec<u8>) {
+        for (group, first) in self.clustering.chunks(CLUSTERING_GROUP).zip((0..).step_by(CLUSTERING_GROUP)) {
+            out.vint((0..group.len()).map(|at| u64::from(value(first + at).is_empty()) << (2 * at)).sum());
+            for (column, value) in group.iter().zip((first..).map(&value)).filter(|(_, value)| !value.is_empty()) {
+                write_sized(column.fixed_width, value, out);
+            }
+        }
+    }
+
+    /// The inverse of [`Layout::write_clustering`].
+    pub(super) fn clustering_values<'a>(&self, mut clustering: &'a [u8]) -> Option<Vec<&'a [u8]>> {
+        let mut values = Vec::new();
+        for group in self.clustering.chunks(CLUSTERING_GROUP) {
+            let header = vint::read(&mut clustering)?;
+            for (at, column) in group.iter().enumerate() {
+                let is_empty = header >> (2 * at) & 1 == 1;
+                values.push(if is_empty { &[] } else { take_sized(column.fixed_width, &mut clustering)? });
+            }
+        }
+        Some(values)
     }
 }
 

@@ -4,7 +4,8 @@
 
 use cql::{Type, vint};
 
-use super::{Layout, Put, StoredColumn};
+use super::put::Put;
+use super::{Layout, StoredColumn};
 use crate::value::{Elements, take_sized, write_sized};
 
 pub(super) const END_OF_PARTITION: u8 = 0x01;
@@ -26,8 +27,6 @@ const DELETION_OF_OLD_ELEMENTS: [u8; 2] = [0, 0];
 
 /// 2010-01-01 as a UUID's time. Cassandra puts prepended list elements before it and appended ones at the present.
 const LIST_EPOCH: u64 = 134_815_968_000_000_000;
-/// A header of one `long` describes this many clustering values.
-const CLUSTERING_GROUP: usize = 32;
 
 /// What a sorted record carries: a whole row, or the cells of one static column.
 pub struct Part<'a> {
@@ -231,30 +230,4 @@ impl CellHead {
 
 fn list_path(index: u64) -> [u8; 16] {
     uuid::Builder::from_gregorian_timestamp(LIST_EPOCH + 10_000 + index, 0, &[0; 6]).into_uuid().into_bytes()
-}
-
-impl Layout {
-    /// `Clustering.Serializer`: each group of values follows a header that marks the empty ones.
-    #[inline]
-    pub fn write_clustering<'a>(&self, value: impl Fn(usize) -> &'a [u8], out: &mut Vec<u8>) {
-        for (group, first) in self.clustering.chunks(CLUSTERING_GROUP).zip((0..).step_by(CLUSTERING_GROUP)) {
-            out.vint((0..group.len()).map(|at| u64::from(value(first + at).is_empty()) << (2 * at)).sum());
-            for (column, value) in group.iter().zip((first..).map(&value)).filter(|(_, value)| !value.is_empty()) {
-                write_sized(column.fixed_width, value, out);
-            }
-        }
-    }
-
-    /// The inverse of [`Layout::write_clustering`].
-    pub(super) fn clustering_values<'a>(&self, mut clustering: &'a [u8]) -> Option<Vec<&'a [u8]>> {
-        let mut values = Vec::new();
-        for group in self.clustering.chunks(CLUSTERING_GROUP) {
-            let header = vint::read(&mut clustering)?;
-            for (at, column) in group.iter().enumerate() {
-                let is_empty = header >> (2 * at) & 1 == 1;
-                values.push(if is_empty { &[] } else { take_sized(column.fixed_width, &mut clustering)? });
-            }
-        }
-        Some(values)
-    }
 }

@@ -3,7 +3,7 @@
 
 use cql::vint;
 
-use super::{NOT_DELETED, Put};
+use super::put::{NOT_DELETED, Put};
 
 const BLOCK_BYTES: u64 = 64 << 10;
 /// `ClusteringPrefix.Kind.CLUSTERING`

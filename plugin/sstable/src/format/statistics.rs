@@ -1,8 +1,9 @@
 //! Statistics.db. Reads trust it: they skip an SSTable whose clustering or time bounds rule it out.
 
+use super::Layout;
 use super::cardinality::Cardinality;
+use super::put::Put;
 use super::row::Counts;
-use super::{Layout, Put};
 
 /// `CommitLogPosition.NONE`
 const NO_COMMIT_LOG: [u8; 12] = [0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];

@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use super::data::Data;
+use super::put::{NOT_DELETED, Put};
 use super::row::END_OF_PARTITION;
 use super::row_index::RowIndex;
 use super::statistics::{Clustering, Statistics};
-use super::{COMPONENTS, Cells, Draft, Layout, NOT_DELETED, Part, Put, keys};
+use super::{COMPONENTS, Cells, Draft, Layout, Part, keys};
 use crate::sort::Record;
 
 const INDEX_WRITE_BYTES: usize = 128 << 10;

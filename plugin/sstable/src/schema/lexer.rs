@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Error;
-use crate::quoting::split_quoted;
+use cql::split_quoted;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token {

@@ -1,87 +1,17 @@
 //! The table to write, read from the CQL that `DESCRIBE` prints.
 
+mod error;
 mod lexer;
 mod parser;
 mod resolve;
+mod table;
 #[cfg(test)]
 mod tests;
 
-use cql::Type;
+pub use error::Error;
+pub use resolve::Choice;
+pub use table::{Column, Kind, Table, TableOptions};
 
-/// The deepest nesting of types, and so of values.
-pub const MAX_NESTING: usize = 32;
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-impl Error {
-    fn at(line: usize, problem: impl std::fmt::Display) -> Error {
-        Error(format!("line {line}: {problem}"))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Table {
-    pub keyspace: String,
-    pub name: String,
-    /// The partition key, then the clustering columns, then the rest as declared.
-    pub columns: Vec<Column>,
-    /// The columns' names in the order of the statement.
-    pub declared: Vec<String>,
-    pub options: TableOptions,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Column {
-    pub name: String,
-    pub kind: Kind,
-    pub data_type: Type,
-    /// A collection or user type that is not frozen: each element is a cell of its own.
-    pub multi_cell: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Partition,
-    Clustering { descending: bool },
-    Static,
-    Regular,
-}
-
-/// The options that show in an SSTable.
-#[derive(Clone, Debug, PartialEq)]
-pub struct TableOptions {
-    pub default_time_to_live: u32,
-    pub bloom_filter_fp_chance: f64,
-    pub min_index_interval: u32,
-}
-
-/// Picks a table where the schema has several, or names its keyspace where the schema does not.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Choice<'a> {
-    pub keyspace: Option<&'a str>,
-    pub table: Option<&'a str>,
-}
-
-impl Table {
-    pub fn parse(cql: &str, choice: Choice) -> Result<Table, Error> {
-        resolve::table(&parser::parse(&lexer::tokens(cql)?)?, choice)
-    }
-
-    /// The index of the column with this name, as typed or else in lower case.
-    pub fn find(&self, name: &str) -> Option<usize> {
-        let exact = |name: &str| self.columns.iter().position(|column| column.name == name);
-        exact(name).or_else(|| exact(&name.to_lowercase()))
-    }
-
-    pub fn column_names(&self) -> impl Iterator<Item = &str> {
-        self.columns.iter().map(|column| column.name.as_str())
-    }
-}
-
-impl Column {
-    pub fn is_key(&self) -> bool {
-        matches!(self.kind, Kind::Partition | Kind::Clustering { .. })
-    }
+pub fn parse(cql: &str, choice: Choice) -> Result<Table, Error> {
+    resolve::table(&parser::parse(&lexer::tokens(cql)?)?, choice)
 }

@@ -1,7 +1,10 @@
 //! Reads the statements that define tables and types, and passes over the others.
 
+use super::Error;
 use super::lexer::Token;
-use super::{Error, MAX_NESTING};
+
+/// The deepest nesting of types, and so of values.
+pub const MAX_NESTING: usize = 32;
 
 #[derive(Default)]
 pub struct Statements {

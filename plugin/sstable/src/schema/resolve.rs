@@ -8,11 +8,18 @@ use cql::{Scalar, Type, UserType};
 use engine::did_you_mean;
 
 use super::lexer::is_in_word;
-use super::parser::{CreateTable, CreateType, Definition, Statements, TypeName};
-use super::{Choice, Column, Error, Kind, MAX_NESTING, Table, TableOptions};
+use super::parser::{CreateTable, CreateType, Definition, MAX_NESTING, Statements, TypeName};
+use super::{Column, Error, Kind, Table, TableOptions};
 
 /// User types that each use the one before twice would otherwise expand without bound.
 const MAX_TYPE_PARTS: usize = 100_000;
+
+/// Picks a table where the schema has several, or names its keyspace where the schema does not.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Choice<'a> {
+    pub keyspace: Option<&'a str>,
+    pub table: Option<&'a str>,
+}
 
 pub fn table(statements: &Statements, choice: Choice) -> Result<Table, Error> {
     let create = choose(&statements.tables, choice)?;

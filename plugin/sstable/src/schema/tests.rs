@@ -1,16 +1,16 @@
-use cql::Scalar;
+use cql::{Scalar, Type};
 
 use super::*;
 
 fn parse(cql: &str) -> Result<Table, Error> {
-    Table::parse(cql, Choice::default())
+    super::parse(cql, Choice::default())
 }
 
 const DESCRIBED: &str = include_str!("../../tests/data/described.cql");
 
 #[test]
 fn reads_what_describe_prints() {
-    let table = Table::parse(DESCRIBED, Choice { table: Some("Orders"), keyspace: None }).unwrap();
+    let table = super::parse(DESCRIBED, Choice { table: Some("Orders"), keyspace: None }).unwrap();
     assert_eq!((table.keyspace.as_str(), table.name.as_str()), ("shop", "orders"));
     let kinds: Vec<_> =
         table.columns.iter().map(|column| (column.name.as_str(), column.kind, column.multi_cell)).collect();
@@ -41,7 +41,7 @@ fn reads_what_describe_prints() {
 fn the_keyspace_comes_from_the_name_or_use_or_the_flag() {
     let table = "CREATE TABLE t (k int PRIMARY KEY,)";
     assert_eq!(parse(&format!("cqlsh> use A;\r\n{table}")).unwrap().keyspace, "a");
-    assert_eq!(Table::parse(table, Choice { keyspace: Some("B"), table: None }).unwrap().keyspace, "B");
+    assert_eq!(super::parse(table, Choice { keyspace: Some("B"), table: None }).unwrap().keyspace, "B");
 }
 
 #[test]

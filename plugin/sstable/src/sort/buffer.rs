@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::record::BUCKETS;
-use super::{Record, Ring, running_totals};
+use super::record::{BUCKETS, running_totals};
+use super::{Record, Ring};
 
 /// Leaves room below 4 GiB, where offsets end, for the rows that arrive before the next check.
 pub const MAX_BYTES: usize = 1 << 30;

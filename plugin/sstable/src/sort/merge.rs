@@ -1,4 +1,4 @@
-//! Merges one span of several runs.
+//! Merges one token range of several runs.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
@@ -11,7 +11,8 @@ use std::os::unix::fs::FileExt;
 use engine::CancellationToken;
 
 use super::buffer::{Buffer, Entry};
-use super::{IO_BYTES, Record, Ring, Run, Store};
+use super::run::{IO_BYTES, Store};
+use super::{Record, Ring, Run};
 
 const MIN_BLOCK_BYTES: usize = 4 << 10;
 const RECORDS_BETWEEN_STOP_CHECKS: usize = 1024;

@@ -91,3 +91,10 @@ impl Ring {
         })
     }
 }
+
+/// Turns the sizes of the buckets into their offsets, with the end of the last.
+pub(super) fn running_totals(sizes: &[u64]) -> Vec<u64> {
+    let mut totals = vec![0];
+    sizes.iter().for_each(|size| totals.push(totals[totals.len() - 1] + size));
+    totals
+}

@@ -1,17 +1,18 @@
 use std::cmp::Reverse;
 
 use cql::Partitioner;
-use engine::Shard;
+use engine::{CancellationToken, Shard};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::sorter::FAN_IN;
 use super::*;
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn shards_and_spans_together_hold_every_record_in_ring_order(
+    fn shards_and_ranges_together_hold_every_record_in_ring_order(
         rows in prop::collection::vec((0..200u8, 0..4u8, prop_oneof![50 => 0..40usize, 1 => Just(20_000)]), 0..600),
         partitioner in prop::sample::select(&[Partitioner::Murmur3, Partitioner::Random][..]),
         memory in prop::sample::select(&[1, 3000, 1 << 20][..]),
@@ -30,8 +31,8 @@ proptest! {
             }
             let runs: Vec<_> = sorters.into_iter().flat_map(Sorter::finish).collect();
             prop_assert!(runs.len() <= threads * 2 * FAN_IN);
-            for span in spans(&runs, threads, 1) {
-                Merge::new(ring, &runs, span, 0).unwrap().for_each(&stop, |record| {
+            for range in split_ring(&runs, threads, 1) {
+                Merge::new(ring, &runs, range, 0).unwrap().for_each(&stop, |record| {
                     sorted.push(((record.partition_key[0], record.order[0], record.payload.len()), record.sequence));
                     Ok(())
                 }).unwrap();

@@ -4,25 +4,34 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use cql::{Scalar, Type, UserType};
-use engine::user_csv::excerpt;
+use cql::{Scalar, Type, UserType, split_quoted};
+use csv_input::{Cell, Problem, ValueFormat, excerpt};
 
-use super::{Elements, Problem, ValueReader, order};
-use crate::quoting::split_quoted;
+use super::{Elements, order, write_sized};
 
 const NULL: [u8; 4] = (-1i32).to_be_bytes();
 /// A short literal can stand for a long value: `{}` is a null for every field of its type.
 const MAX_STORED_BYTES: usize = 128 << 20;
 
-pub(super) fn read(reader: &ValueReader, data_type: &Type, text: &str, out: &mut Vec<u8>) -> Result<(), Problem> {
-    let mut parser = Parser { reader, rest: text };
+/// Appends a cell's value in its frozen form. After an error, `out` may hold a part of it.
+#[inline]
+pub fn read(format: &ValueFormat, data_type: &Type, cell: Cell, out: &mut Vec<u8>) -> Result<(), Problem> {
+    match data_type {
+        Type::Scalar(scalar) => format.read(*scalar, cell, out),
+        _ => read_literal(format, data_type, cell, out),
+    }
+}
+
+fn read_literal(format: &ValueFormat, data_type: &Type, cell: Cell, out: &mut Vec<u8>) -> Result<(), Problem> {
+    let mut parser = Parser { format, cell, rest: cell.text };
     parser.value(data_type, false, out)?;
     parser.skip_space();
     if parser.rest.is_empty() { Ok(()) } else { Err(parser.expected("the end of the value")) }
 }
 
 struct Parser<'a> {
-    reader: &'a ValueReader,
+    format: &'a ValueFormat,
+    cell: Cell<'a>,
     rest: &'a str,
 }
 
@@ -35,14 +44,15 @@ impl<'a> Parser<'a> {
             (Type::Scalar(scalar), None) if scalar.is_text() => Err(self.expected("text in quotes")),
             (Type::Scalar(scalar), None) => match self.bare(is_key) {
                 "" => Err(self.expected("a value")),
-                // A word such as None, which cqlsh writes for null in a tuple, would pass as Base64.
-                text if *scalar == Scalar::Blob && !matches!(text.as_bytes(), [b'0', b'x' | b'X', ..]) => {
-                    Err(format!("at {}, expected a blob such as 0xcafe, or Base64 in quotes", excerpt(text)))
-                }
+                // Outside quotes a blob is in hex. Any word of four letters would pass as Base64.
+                text if *scalar == Scalar::Blob => match text.as_bytes() {
+                    [b'0', b'x' | b'X', ..] if cql::text::read_typed(*scalar, text, out).is_ok() => Ok(()),
+                    _ => Err(format!("at {}, expected a blob such as 0xcafe, or Base64 in quotes", excerpt(text))),
+                },
                 text => self.scalar(*scalar, text, out),
             },
             // JSON has only strings for keys, so it writes any other key inside one.
-            (_, Some(text)) => read(self.reader, data_type, &text, out),
+            (_, Some(text)) => read_literal(self.format, data_type, Cell { text: &text, ..self.cell }, out),
             (Type::List(element), None) => self.counted("[", out, |parser, out| parser.element(element, false, out)),
             (Type::Set(element), None) => {
                 self.counted("{[", out, |parser, out| parser.element(element, false, out))?;
@@ -63,12 +73,14 @@ impl<'a> Parser<'a> {
     }
 
     fn scalar(&self, scalar: Scalar, text: &str, out: &mut Vec<u8>) -> Result<(), Problem> {
-        self.reader.read_scalar(scalar, text, out).map_err(|problem| format!("at {}, {problem}", excerpt(text)))
+        self.format
+            .read(scalar, Cell { text, ..self.cell }, out)
+            .map_err(|problem| format!("at {}, {problem}", excerpt(text)))
     }
 
-    /// A value after its length.
+    /// Appends a value after its length.
     fn element(&mut self, data_type: &Type, is_key: bool, out: &mut Vec<u8>) -> Result<(), Problem> {
-        if self.null() {
+        if self.word("null") {
             return Err("a collection cannot hold null".to_owned());
         }
         with_number_before(out, |out| {
@@ -78,14 +90,16 @@ impl<'a> Parser<'a> {
     }
 
     fn nullable_element(&mut self, data_type: &Type, out: &mut Vec<u8>) -> Result<(), Problem> {
-        if !self.null() {
+        self.skip_space();
+        // cqlsh writes nothing for a null field of a user type, and None for one of a tuple.
+        if !(self.rest.starts_with([',', '}', ')']) || self.word("null") || self.word("none")) {
             return self.element(data_type, false, out);
         }
         out.extend_from_slice(&NULL);
         Ok(())
     }
 
-    /// Items after their count.
+    /// Appends items after their count.
     fn counted(
         &mut self,
         brackets: &str,
@@ -106,7 +120,7 @@ impl<'a> Parser<'a> {
         let (width, mut value) = (element.fixed_width(), Vec::new());
         let count = self.items("[", |parser| {
             value.clear();
-            parser.value(element, false, &mut value).map(|()| super::write_sized(width, &value, out))
+            parser.value(element, false, &mut value).map(|()| write_sized(width, &value, out))
         })?;
         if count == dimension { Ok(()) } else { Err(format!("expected a vector of {dimension} values, not {count}")) }
     }
@@ -188,14 +202,16 @@ impl<'a> Parser<'a> {
         text.trim_ascii_end()
     }
 
-    fn null(&mut self) -> bool {
+    /// Takes this word, in any letter case, if it comes next.
+    fn word(&mut self, word: &str) -> bool {
         self.skip_space();
         let before = self.rest;
-        let is_null = before.starts_with(['n', 'N']) && self.bare(true).eq_ignore_ascii_case("null");
-        if !is_null {
+        let is_next = before.bytes().next().is_some_and(|first| first.eq_ignore_ascii_case(&word.as_bytes()[0]))
+            && self.bare(true).eq_ignore_ascii_case(word);
+        if !is_next {
             self.rest = before;
         }
-        is_null
+        is_next
     }
 
     fn skip_space(&mut self) {

@@ -8,7 +8,7 @@ use super::{Elements, take_sized};
 const ABSENT: u8 = 0;
 const PRESENT: u8 = 1;
 
-/// Appends the sortable form of a value that `ValueReader` wrote.
+/// Appends the sortable form of a value that we serialized ourselves.
 pub fn write(data_type: &Type, mut value: &[u8], out: &mut Vec<u8>) {
     match data_type {
         Type::Scalar(scalar) => write_scalar(*scalar, value, out),

@@ -5,7 +5,7 @@ fn a_bad_row_stops_the_run_with_its_place_and_the_expected_form() {
     for (row, message) in [
         ("1.5,a,", "in.csv, line 4: column id, value \"1.5\": expected an int: a whole number from"),
         (",a,", "in.csv, line 4: column id: a key column cannot be null"),
-        ("3,a,03/04/2023", "column seen, value \"03/04/2023\": expected a timestamp such as"),
+        ("3,a,03/04/23", "column seen, value \"03/04/23\": expected a timestamp such as"),
         ("3,a,b,c", "in.csv, line 4: the row has 4 fields, not 3"),
         ("\u{1b}[31m,a,", r#"value "\u{1b}[31m""#),
     ] {
@@ -59,7 +59,7 @@ fn what_only_happens_to_be_base64_is_no_blob() {
         folder.convert(&[])
     };
     convert("d41d8cd98f00b204e9800998ecf8427e,").exits_with(2).says("put 0x before hex");
-    convert(",(None)").exits_with(2).says("Base64 in quotes");
+    convert(",(Nope)").exits_with(2).says("Base64 in quotes");
     convert("0xd41d8cd98f00b204e9800998ecf8427e,(0xcafe)").succeeds();
     convert("AAAAAAAAAAAAAAAAAAAAAAAA,('yv4=')").succeeds();
 }

@@ -186,7 +186,7 @@ fn keys_from_reads_our_own_files_unaltered_and_never_destroys_its_input() {
     }
     run(&mut table.backfill()).succeeds();
     let keys_from = |path: &std::path::Path, more: &[&str]| run(table.backfill_with(more).arg("--keys-from").arg(path));
-    keys_from(&table.export_folder(), &["--allow-missing-rows"]).succeeds();
+    keys_from(&table.export_folder(), &["--allow-missing-rows", "--blobs", "base64"]).succeeds();
     keys_from(&table.scratch.write("keys.csv", "p,c\nempty,\n\"a,\"\"\\\",0xd31e35\n"), &["--allow-missing-rows"])
         .succeeds();
     let mut keys: Vec<_> = table.events().into_iter().map(|event| event.key).collect();

@@ -17,6 +17,7 @@ pub const NAME: &str = "keys.csv";
 pub async fn copy(job: &Job, plan: &Plan, mut out: impl Write + Send + 'static) -> anyhow::Result<Option<ExportFile>> {
     let Some(path) = job.config.selection.keys_from.clone() else { return Ok(None) };
     let (table, range, stop) = (plan.table.clone(), plan.range.clone(), job.context.stop.clone());
+    let options = job.config.key_files.clone();
     let read = spawn_blocking(move || {
         let mut file = ExportFile { name: NAME.into(), ..ExportFile::default() };
         let mut write = |text: &[u8], rows: usize| {
@@ -26,7 +27,7 @@ pub async fn copy(job: &Job, plan: &Plan, mut out: impl Write + Send + 'static) 
         };
         let (dialect, mut scratch) = (Dialect::default(), Vec::new());
         write(&dialect.header_line(&table), 0)?;
-        user_keys::read(&path, &table, |all| {
+        user_keys::read(&path, &options, &table, |all| {
             ensure!(!stop.is_cancelled(), Failure::interrupted(HOW_TO_RESUME));
             let mut keys = Keys::default();
             let is_mine = |key: &_| {

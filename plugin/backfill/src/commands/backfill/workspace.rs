@@ -76,7 +76,7 @@ impl Workspace {
             state.started
         );
         self.place_key_file(&plan.folder)?;
-        block_in_place(|| recover_files(&mut state, &plan.folder, &job.context.stop))?;
+        block_in_place(|| recover_files(&mut state, &plan.folder, &plan.table, &job.context.stop))?;
         Ok(fitted_to_command(state, job, plan))
     }
 

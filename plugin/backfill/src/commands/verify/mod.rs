@@ -51,8 +51,13 @@ const ONLY_FOR_SENDING: [&str; 16] = [
     "wait",
 ];
 
+fn is_only_for_sending(flag: &clap::Arg) -> bool {
+    ONLY_FOR_SENDING.contains(&flag.get_id().as_str())
+        || flag.get_help_heading() == Some(user_keys::KeyFileOptions::HEADING)
+}
+
 #[derive(clap::Args)]
-#[command(mut_args = |flag| if ONLY_FOR_SENDING.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag })]
+#[command(mut_args = |flag| if is_only_for_sending(&flag) { flag.hide(true) } else { flag })]
 pub struct VerifyOptions {
     /// Compare with the events topic, in place of the data topic
     #[arg(long)]

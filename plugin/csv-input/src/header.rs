@@ -2,132 +2,90 @@
 
 use std::cmp::Reverse;
 
-use super::batch::Batch;
-use super::split::{Dialect, Splitter};
-use super::{Encoding, Header, Options, Wanted};
-use crate::did_you_mean;
+use engine::nearest_names;
+
+use crate::batch::{Batch, Position};
+use crate::layout::{FileFormat, Header, Layout, Title, Wanted};
+use crate::tokenizer::{Field, Tokenizer, unescape};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const EXCELS_SEPARATOR_LINE: &[u8] = b"sep=";
 /// The header must be among this many rows.
 const SEARCHED_ROWS: usize = 50;
-
-/// What a file's first rows say about the rest.
-#[derive(Debug, Default)]
-pub struct Layout {
-    /// The file's name in messages.
-    pub name: String,
-    /// The header as written; empty if there is none.
-    pub header: Vec<u8>,
-    /// How many rows with text come before the header.
-    pub title_rows: usize,
-    /// The header's names that match no wanted column.
-    pub unknown_columns: Vec<String>,
-    /// The rows above the header that fill as many cells as it does, with their lines.
-    full_titles: Vec<(u64, Vec<String>)>,
-    pub(super) positions: Vec<Option<usize>>,
-    pub(super) width: usize,
-    pub(super) dialect: Dialect,
-    pub(super) encoding: Option<&'static Encoding>,
-}
-
-impl Layout {
-    /// Whether the file has the wanted column with this index.
-    pub fn has(&self, wanted: usize) -> bool {
-        self.positions[wanted].is_some()
-    }
-
-    /// Refuses a row above the header that could be data, since to skip it as a title would lose it.
-    pub(super) fn check_titles(&self, is_value: impl Fn(usize, &str) -> bool) -> Result<(), String> {
-        let is_data = |cells: &[String]| {
-            let mut wanted = self.positions.iter().enumerate();
-            wanted.all(|(index, at)| at.and_then(|at| cells.get(at)).is_none_or(|cell| is_value(index, cell)))
-        };
-        match self.full_titles.iter().find(|(_, cells)| is_data(cells)) {
-            Some((line, _)) => Err(format!("line {line} could be data, but is above the header; move or remove it")),
-            None => Ok(()),
-        }
-    }
-}
-
-/// Where the data begins.
-#[derive(Clone, Copy)]
-pub(super) struct Start {
-    pub offset: usize,
-    pub line: u64,
-}
-
-const TOP: Start = Start { offset: 0, line: 1 };
+const NO_HEADER: &str = "give --no-header if the file has none, as is the default of cqlsh's COPY TO";
+const TOP: Position = Position { offset: 0, line: 1 };
 
 /// One of the first rows, read with one of the possible separators.
 struct Candidate {
-    dialect: Dialect,
+    tokenizer: Tokenizer,
     rows_before: usize,
     raw: Vec<u8>,
     cells: Vec<String>,
     /// The wanted column that each cell names.
     matches: Vec<Option<usize>>,
-    next: Start,
+    next: Position,
 }
 
-pub(super) fn find(
-    name: &str,
+/// Returns what the header says of the layout, and where the data begins.
+pub(crate) fn find(
     text: &[u8],
     at_end: bool,
     wanted: &[Wanted],
-    options: &Options,
-) -> Result<(Layout, Start), String> {
+    format: &FileFormat,
+    escape: u8,
+) -> Result<(Layout, Position), String> {
     let names = Names::new(wanted);
-    let delimiters = options.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
-    let dialect = |delimiter| Dialect { delimiter, spaced: false, backslash_escapes: options.backslash_escapes };
+    let delimiters = format.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+    let tokenizer = |delimiter| Tokenizer { delimiter: vec![delimiter], escape, ..Tokenizer::default() };
     let candidates: Vec<_> =
-        delimiters.iter().flat_map(|&one| first_rows(text, at_end, dialect(one), &names)).collect();
-    let layout = Layout { name: name.to_owned(), encoding: options.encoding, ..Layout::default() };
+        delimiters.iter().flat_map(|&one| first_rows(text, at_end, tokenizer(one), &names)).collect();
 
     let by_name = candidates.iter().min_by_key(|row| (Reverse(row.named()), row.next.offset, Reverse(row.cells.len())));
     let first_row = candidates.iter().filter(|row| row.rows_before == 0);
     let in_order = first_row.min_by_key(|row| (row.cells.len() != wanted.len(), Reverse(row.cells.len())));
-    match (options.header, by_name, in_order) {
+    let ordered = |layout| Layout { positions: (0..wanted.len()).map(Some).collect(), width: wanted.len(), ..layout };
+    match (format.header, by_name, in_order) {
         (Header::Absent, ..) => {
-            let dialect = in_order.map_or(dialect(delimiters[0]), |row| row.dialect);
-            Ok((Layout { dialect, ..layout }.in_order(wanted), TOP))
+            let tokenizer = in_order.map_or(tokenizer(delimiters[0]), |row| row.tokenizer.clone());
+            Ok((ordered(Layout { tokenizer, ..Layout::default() }), TOP))
         }
         (Header::AnyText, Some(named), Some(row)) if named.named() < wanted.len() => {
             if row.cells.len() != wanted.len() {
                 let (found, expected) = (row.cells.len(), wanted.len());
                 return Err(format!("the header has {found} fields, not {expected}: {}", list(wanted.iter())));
             }
-            Ok((row.as_header(layout).in_order(wanted), row.next))
+            Ok((ordered(row.as_header()), row.next))
         }
         (_, Some(row), _) => {
-            let mut layout = row.by_name(layout, wanted)?;
+            let mut layout = row.by_name(wanted)?;
             row.note_neighbours(&candidates, &mut layout);
             Ok((layout, row.next))
         }
         (_, None, _) if at_end => Err("the file is empty, without even a header".to_owned()),
-        (_, None, _) => Err("the first MiB holds no header".to_owned()),
+        (_, None, _) => Err(format!("the first MiB holds no header; {NO_HEADER}")),
     }
 }
 
-impl Layout {
-    fn in_order(self, wanted: &[Wanted]) -> Layout {
-        Layout { positions: (0..wanted.len()).map(Some).collect(), width: wanted.len(), ..self }
-    }
-}
-
-fn first_rows(text: &[u8], at_end: bool, dialect: Dialect, names: &Names) -> Vec<Candidate> {
-    let (mut splitter, mut next, mut rows) = (Splitter::new(dialect), TOP, Vec::new());
-    while rows.len() < SEARCHED_ROWS && next.offset < text.len() {
+fn first_rows(text: &[u8], at_end: bool, tokenizer: Tokenizer, names: &Names) -> Vec<Candidate> {
+    let (layout, mut next, mut rows) = (Layout { tokenizer, ..Layout::default() }, TOP, Vec::new());
+    while rows.len() < SEARCHED_ROWS {
         let mut batch = Batch::default();
-        let Ok(Some(taken)) = splitter.split(&text[next.offset..], at_end, next.line, &mut batch) else { break };
-        next = Start { offset: next.offset + taken.bytes, line: next.line + taken.lines };
-        if let Some(row) = batch.rows().next() {
-            let cells = row.lossy_fields();
-            let matches = cells.iter().map(|cell| names.find(cell)).collect();
-            rows.push(Candidate { dialect, rows_before: rows.len(), raw: row.raw().to_vec(), cells, matches, next });
+        let Ok(true) = batch.take_row(&layout, text, at_end, &mut next) else { break };
+        let Some(row) = batch.rows().next() else { continue };
+        let cells: Vec<_> = row.tokens().iter().map(|field| lossy_text(field, row.raw(), &layout.tokenizer)).collect();
+        if cells.iter().any(|cell| !cell.trim().is_empty()) {
+            let (tokenizer, matches) = (layout.tokenizer.clone(), cells.iter().map(|cell| names.find(cell)).collect());
+            rows.push(Candidate { tokenizer, rows_before: rows.len(), raw: row.raw().to_vec(), cells, matches, next });
         }
     }
     rows
+}
+
+/// A field's value, whatever its bytes and its quoting.
+fn lossy_text(field: &Field, row: &[u8], tokenizer: &Tokenizer) -> String {
+    let (written, mut value) = (&row[field.range.clone()], Vec::new());
+    let is_unescaped = field.quoted && unescape(written, tokenizer.quote, tokenizer.escape, &mut value).is_some();
+    String::from_utf8_lossy(if is_unescaped { &value } else { written }).into_owned()
 }
 
 impl Candidate {
@@ -136,20 +94,27 @@ impl Candidate {
         self.matches.iter().flatten().collect::<std::collections::HashSet<_>>().len()
     }
 
-    fn as_header(&self, layout: Layout) -> Layout {
+    fn as_header(&self) -> Layout {
         let mut after_first = self.cells.iter().skip(1).filter(|cell| !cell.is_empty()).peekable();
         let spaced = after_first.peek().is_some() && after_first.all(|cell| cell.starts_with(' '));
-        let dialect = Dialect { spaced, ..self.dialect };
-        Layout { header: self.raw.clone(), title_rows: self.rows_before, width: self.cells.len(), dialect, ..layout }
+        let tokenizer = Tokenizer { spaced, ..self.tokenizer.clone() };
+        Layout {
+            header: self.raw.clone(),
+            title_rows: self.rows_before,
+            width: self.cells.len(),
+            tokenizer,
+            ..Layout::default()
+        }
     }
 
     /// Notes what of the first rows this header would leave out.
     fn note_neighbours(&self, candidates: &[Candidate], layout: &mut Layout) {
         let filled = |row: &Candidate| row.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
-        let rows = || candidates.iter().filter(|row| row.dialect.delimiter == self.dialect.delimiter);
+        let rows = || candidates.iter().filter(|row| row.tokenizer.delimiter == self.tokenizer.delimiter);
         let is_full = |row: &&Candidate| row.rows_before < self.rows_before && filled(row) >= filled(self);
         let full_titles = rows().filter(is_full).filter(|row| !row.raw.starts_with(EXCELS_SEPARATOR_LINE));
-        layout.full_titles = full_titles.map(|row| (row.next.line - 1, row.cells.clone())).collect();
+        layout.full_titles =
+            full_titles.map(|row| Title { line: row.next.line - 1, cells: row.cells.clone() }).collect();
         for (position, _) in self.cells.iter().enumerate().filter(|(_, cell)| cell.trim().is_empty()) {
             let has_value = |row: &Candidate| row.cells.get(position).is_some_and(|cell| !cell.trim().is_empty());
             if rows().any(|row| row.rows_before > self.rows_before && has_value(row)) {
@@ -158,8 +123,8 @@ impl Candidate {
         }
     }
 
-    fn by_name(&self, layout: Layout, wanted: &[Wanted]) -> Result<Layout, String> {
-        let mut layout = Layout { positions: vec![None; wanted.len()], ..self.as_header(layout) };
+    fn by_name(&self, wanted: &[Wanted]) -> Result<Layout, String> {
+        let mut layout = Layout { positions: vec![None; wanted.len()], ..self.as_header() };
         for (position, (cell, column)) in self.cells.iter().zip(&self.matches).enumerate() {
             match *column {
                 Some(column) if layout.positions[column].replace(position).is_some() => {
@@ -173,15 +138,17 @@ impl Candidate {
         match missing().next() {
             None => Ok(layout),
             Some(_) if self.named() == 0 => Err(format!(
-                "found no header: none of the first {SEARCHED_ROWS} rows names the columns {}",
+                "found no header: none of the first {SEARCHED_ROWS} rows names the columns {}; {NO_HEADER}",
                 list(missing().map(|(_, one)| one))
             )),
-            Some((_, first)) => Err(format!(
-                "the header on line {} lacks {}{}",
-                self.next.line - 1,
-                list(missing().map(|(_, one)| one)),
-                did_you_mean(first.name, &layout.unknown_columns).replace("did you mean", "is it")
-            )),
+            Some((_, first)) => {
+                let advice = match &nearest_names(first.name, &layout.unknown_columns)[..] {
+                    [] => NO_HEADER.to_owned(),
+                    near => format!("is it {}?", near.join(" or ")),
+                };
+                let missing = list(missing().map(|(_, one)| one));
+                Err(format!("the header on line {} lacks {missing}; {advice}", self.next.line - 1))
+            }
         }
     }
 }
@@ -217,17 +184,17 @@ fn loosely(name: &str) -> String {
 mod tests {
     use super::*;
 
-    /// `id` is a number, and `note` any text.
-    fn layout_of(text: &str) -> Result<Layout, String> {
+    /// `id` is a number, and `note` is any text. The error is the line of data above the header.
+    fn layout_of(text: &str) -> Result<Layout, u64> {
         let wanted = ["id", "note"].map(|name| Wanted { name, required: false });
-        let (layout, _) = find("test", text.as_bytes(), true, &wanted, &Options::default())?;
-        layout.check_titles(|index, cell| index == 1 || cell.parse::<u8>().is_ok()).map(|()| layout)
+        let (layout, _) = find(text.as_bytes(), true, &wanted, &FileFormat::default(), b'"').unwrap();
+        layout.data_above_header(|index, cell| index == 1 || cell.parse::<u8>().is_ok()).map_or(Ok(layout), Err)
     }
 
     #[test]
     fn a_row_above_the_header_is_a_title_only_if_it_cannot_be_data() {
         for text in ["1,a\nid,note\n3,c\n", "7\nid\n", "New York\nnote\nOslo\n", "Oslo\nnote\nNew York\n"] {
-            assert!(layout_of(text).unwrap_err().starts_with("line 1 could be data"), "{text}");
+            assert_eq!(layout_of(text).unwrap_err(), 1, "{text}");
         }
         for text in ["2026,\nid,note\n3,c\n", "Orders, 2026\nid,note\n", "2026-03-02\nid\n7\n", "sep=;\nnote\na\n"] {
             assert_eq!(layout_of(text).unwrap().title_rows, 1, "{text}");

@@ -13,3 +13,16 @@ pub fn split_quoted(text: &str, quote: char) -> Option<(Cow<'_, str>, &str)> {
     let (inner, one) = (&body[..end], &text[..1]);
     Some((if has_doubled { inner.replace(&one.repeat(2), one).into() } else { inner.into() }, &body[end + 1..]))
 }
+
+/// Quotes a keyspace, table or column name, so that a query reads it as exactly that name.
+pub fn quote_identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_quote_in_a_name_cannot_end_the_identifier() {
+        assert_eq!(super::quote_identifier(r#"a"; DROP"#), r#""a""; DROP""#);
+    }
+}

@@ -3,11 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use cql::split_quoted;
 use cql::text::WallClock;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-
-use crate::quoting::split_quoted;
 
 const MONTHS: &str = "january february march april may june july august september october november december";
 const WEEKDAYS: &str = "monday tuesday wednesday thursday friday saturday sunday";
@@ -35,6 +34,26 @@ impl FromStr for Pattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Pattern, String> {
+        let pattern = Pattern::fragment(text)?;
+        if !pattern.has('y') || (pattern.has('d') && !pattern.has('M')) || (pattern.has('a') && !pattern.has('h')) {
+            return Err("a pattern needs a year (yyyy), a month (MM) beside a day, and hh beside AM/PM".to_owned());
+        }
+        if pattern.has('m') && !pattern.has('H') && !pattern.has('h') {
+            return Err("the pattern has a minute but no hour; MM is the month and mm the minute".to_owned());
+        }
+        Ok(pattern)
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Pattern {
+    /// Parses a pattern that need not describe a whole date.
+    pub(super) fn fragment(text: &str) -> Result<Pattern, String> {
         let (mut parts, mut rest) = (Vec::new(), text);
         while let Some(first) = rest.chars().next() {
             let (part, after) = if first == '\'' {
@@ -54,31 +73,19 @@ impl FromStr for Pattern {
             parts.push(part);
             rest = after;
         }
-        let pattern = Pattern { text: text.to_owned(), parts };
-        if !pattern.has('y') || (pattern.has('d') && !pattern.has('M')) || (pattern.has('a') && !pattern.has('h')) {
-            return Err("a pattern needs a year (yyyy), a month (MM) beside a day, and hh beside AM/PM".to_owned());
-        }
-        if pattern.has('m') && !pattern.has('H') && !pattern.has('h') {
-            return Err("the pattern has a minute but no hour; MM is the month and mm the minute".to_owned());
-        }
-        Ok(pattern)
+        Ok(Pattern { text: text.to_owned(), parts })
     }
-}
 
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-impl Pattern {
     fn has(&self, letter: char) -> bool {
         self.parts.iter().any(|part| matches!(part, Part::Field(found, _) if *found == letter))
     }
 
-    pub fn read(&self, mut text: &str) -> Option<WallClock> {
-        let (mut year, mut month, mut day, mut hour, mut minute, mut second, mut nanos) = (0, 1, 1, 0, 0, 0, 0);
-        let (mut afternoon, mut offset) = (None, None);
+    pub(super) fn read(&self, text: &str) -> Option<WallClock> {
+        self.read_start(DateFields::default(), text).filter(|(_, rest)| rest.is_empty())?.0.wall_clock()
+    }
+
+    /// Adds what the start of the text says to `fields`, and returns them with the rest of the text.
+    pub(super) fn read_start<'a>(&self, mut fields: DateFields, mut text: &'a str) -> Option<(DateFields, &'a str)> {
         for (index, part) in self.parts.iter().enumerate() {
             match *part {
                 Part::Literal(ref literal) => text = text.strip_prefix(literal.as_str())?,
@@ -92,30 +99,62 @@ impl Pattern {
                     let value: i32 = text[..width].parse().ok()?;
                     text = &text[width..];
                     match (letter, width) {
-                        ('y', 4) => year = value,
-                        ('y', 2) if count == 2 => year = value + if value < 69 { 2000 } else { 1900 },
-                        ('S', ..=9) => nanos = value * 10i32.pow(9 - width as u32),
-                        ('M', ..=2) => month = value as i8,
-                        ('d', ..=2) => day = value as i8,
-                        ('H' | 'h', ..=2) => hour = value as i8,
-                        ('m', ..=2) => minute = value as i8,
-                        ('s', ..=2) => second = value as i8,
+                        ('y', 4) => fields.year = value,
+                        ('y', 2) if count == 2 => fields.year = value + if value < 69 { 2000 } else { 1900 },
+                        ('S', ..=9) => fields.nanos = value * 10i32.pow(9 - width as u32),
+                        ('M', ..=2) => fields.month = Some(value as i8),
+                        ('d', ..=2) => fields.day = Some(value as i8),
+                        ('H' | 'h', ..=2) => fields.hour = value as i8,
+                        ('m', ..=2) => fields.minute = value as i8,
+                        ('s', ..=2) => fields.second = value as i8,
                         _ => return None,
                     }
                 }
-                Part::Field('M', _) => month = 1 + take_name(&mut text, MONTHS)? as i8,
-                Part::Field('E', _) => drop(take_name(&mut text, WEEKDAYS)?),
-                Part::Field('a', _) => afternoon = Some(take_name(&mut text, "am pm")? == 1),
-                Part::Field(..) => offset = Some(take_offset(&mut text)?),
+                Part::Field('M', _) => fields.month = Some(1 + take_name(&mut text, MONTHS)? as i8),
+                Part::Field('E', _) => fields.weekday = Some(take_name(&mut text, WEEKDAYS)? as i8),
+                Part::Field('a', _) => fields.afternoon = Some(take_name(&mut text, "am pm")? == 1),
+                Part::Field(..) => fields.offset = Some(take_offset(&mut text)?),
             }
         }
-        // Without AM/PM, `hh` is the 24-hour clock, as Cals's samples mean it.
-        if let Some(afternoon) = afternoon {
-            hour = Some(hour).filter(|hour| (1..=12).contains(hour))? % 12 + if afternoon { 12 } else { 0 };
-        }
-        let clock = DateTime::new(year as i16, month, day, hour, minute, second, nanos).ok()?;
-        let millis = clock.duration_since(Offset::UTC.to_datetime(jiff::Timestamp::UNIX_EPOCH)).as_millis();
-        (text.is_empty() && nanos % 1_000_000 == 0).then_some(WallClock { millis, offset })
+        Some((fields, text))
+    }
+}
+
+/// The parts of a date that have been read so far.
+#[derive(Clone, Copy, Default)]
+pub(super) struct DateFields {
+    year: i32,
+    month: Option<i8>,
+    day: Option<i8>,
+    /// Days since Monday.
+    weekday: Option<i8>,
+    hour: i8,
+    afternoon: Option<bool>,
+    minute: i8,
+    second: i8,
+    nanos: i32,
+    offset: Option<i32>,
+}
+
+impl DateFields {
+    pub fn wall_clock(self) -> Option<WallClock> {
+        let since_1970 = self.date_time()?.duration_since(Offset::UTC.to_datetime(jiff::Timestamp::UNIX_EPOCH));
+        let millis = since_1970.as_nanos().div_euclid(1_000_000);
+        Some(WallClock { millis, offset: self.offset, is_truncated: self.nanos % 1_000_000 != 0 })
+    }
+
+    pub fn has_right_weekday(self) -> bool {
+        self.weekday.is_none() || self.weekday == self.date_time().map(|date| date.weekday().to_monday_zero_offset())
+    }
+
+    fn date_time(self) -> Option<DateTime> {
+        let hour = match self.afternoon {
+            Some(afternoon) => Some(self.hour).filter(|hour| (1..=12).contains(hour))? % 12 + 12 * i8::from(afternoon),
+            // Without AM/PM, `hh` is the 24-hour clock, as Cals's samples mean it.
+            None => self.hour,
+        };
+        let (month, day) = (self.month.unwrap_or(1), self.day.unwrap_or(1));
+        DateTime::new(self.year as i16, month, day, hour, self.minute, self.second, self.nanos).ok()
     }
 }
 

@@ -1,0 +1,11 @@
+//! Why a schema is refused.
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub(super) String);
+
+impl Error {
+    pub(super) fn at(line: usize, problem: impl std::fmt::Display) -> Error {
+        Error(format!("line {line}: {problem}"))
+    }
+}

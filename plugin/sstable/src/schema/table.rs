@@ -1,0 +1,57 @@
+//! A table, as far as its SSTables depend on it.
+
+use cql::Type;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Table {
+    pub keyspace: String,
+    pub name: String,
+    /// The partition key, then the clustering columns, then the rest as declared.
+    pub columns: Vec<Column>,
+    /// The columns' names in the order of the statement.
+    pub declared: Vec<String>,
+    pub options: TableOptions,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    pub data_type: Type,
+    /// A collection or user type that is not frozen: each element is a cell of its own.
+    pub multi_cell: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Partition,
+    Clustering { descending: bool },
+    Static,
+    Regular,
+}
+
+/// The options that show in an SSTable.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableOptions {
+    pub default_time_to_live: u32,
+    pub bloom_filter_fp_chance: f64,
+    pub min_index_interval: u32,
+}
+
+impl Table {
+    /// The index of the column with this name, as typed or else in lower case.
+    pub fn find(&self, name: &str) -> Option<usize> {
+        let exact = |name: &str| self.columns.iter().position(|column| column.name == name);
+        exact(name).or_else(|| exact(&name.to_lowercase()))
+    }
+
+    pub fn column_names(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().map(|column| column.name.as_str())
+    }
+}
+
+impl Column {
+    pub fn is_key(&self) -> bool {
+        matches!(self.kind, Kind::Partition | Kind::Clustering { .. })
+    }
+}
