@@ -130,7 +130,7 @@ impl Backup {
     pub async fn table(&self, name: &str) -> anyhow::Result<Table> {
         let (folder, files, pickle_name) = (self.folder.folder(name)?, &self.tables[name], families_file(name));
         let url = |file: &str| format!("{}/{file}", folder.location);
-        crate::cli::parse_id(name).map_err(|_| anyhow::anyhow!("{name:?} cannot be the name of a table"))?;
+        crate::names::parse_id(name).map_err(|_| anyhow::anyhow!("{name:?} cannot be the name of a table"))?;
         let pickle = folder.get(&pickle_name, families::MAX_BYTES).await?;
         let pickle = pickle.with_context(|| format!("{} is missing", url(&pickle_name)))?;
         let families = families::decode(&pickle).with_context(|| format!("cannot read {}", url(&pickle_name)))?;
@@ -139,7 +139,7 @@ impl Backup {
             folder: folder.clone(),
             name: name.clone(),
             bytes,
-            promised: None,
+            expected: None,
         };
         let mut parts: Vec<Part> = files.iter().filter(|(name, _)| is_part(name)).map(part).collect();
         let (mut problems, mut strays, mut omissions) = (Vec::new(), Vec::new(), Vec::new());
@@ -149,17 +149,17 @@ impl Backup {
                 if manifest.families_crc32c != crc32c::crc32c(&pickle) {
                     problems.push(format!("{} has another checksum than the manifest says", url(&pickle_name)));
                 }
-                for (name, Contents { bytes: promised, .. }) in &manifest.parts {
+                for (name, Contents { bytes: expected, .. }) in &manifest.parts {
                     problems.extend(match files.get(name) {
-                        Some(bytes) if bytes == promised => None,
+                        Some(bytes) if bytes == expected => None,
                         Some(bytes) => {
-                            Some(format!("{} has {bytes} bytes, but the manifest says {promised}", url(name)))
+                            Some(format!("{} has {bytes} bytes, but the manifest says {expected}", url(name)))
                         }
                         None => Some(format!("{} is missing", url(name))),
                     });
                 }
-                parts.iter_mut().for_each(|part| part.promised = manifest.parts.get(&part.name).cloned());
-                let unknown = parts.extract_if(.., |part| part.promised.is_none());
+                parts.iter_mut().for_each(|part| part.expected = manifest.parts.get(&part.name).cloned());
+                let unknown = parts.extract_if(.., |part| part.expected.is_none());
                 strays.extend(unknown.map(|part| format!("{} is not in the manifest", url(&part.name))));
             }
             Ok(None) if self.has_manifests() => problems.push(format!("{} is missing", url(MANIFEST))),

@@ -21,8 +21,8 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ClientConfigKey, Error, ObjectStore, ObjectStoreExt, PutMode, StaticCredentialProvider};
 
-use crate::service::EMULATOR_VARIABLE;
-use crate::variable;
+use crate::environment::{EMULATOR_VARIABLE, variable};
+use crate::names::parse_id;
 
 /// The least that GCS and S3 take as a piece of an upload.
 const UPLOAD_BYTES: usize = 5 << 20;
@@ -59,7 +59,7 @@ impl FromStr for Location {
         const EXPECTED: &str = "expected a GCS bucket's name, gs://BUCKET/FOLDER, s3://BUCKET/FOLDER or file:///FOLDER";
         let (scheme, rest) = text.split_once("://").unwrap_or(("gs", text));
         let (bucket, folder) = rest.split_once('/').unwrap_or((rest, ""));
-        let (host, folder) = match (scheme, crate::cli::parse_id(bucket)) {
+        let (host, folder) = match (scheme, parse_id(bucket)) {
             ("gs", Ok(bucket)) => (Host::Gcs(bucket), Path::parse(folder)),
             ("s3", Ok(bucket)) => (Host::S3(bucket), Path::parse(folder)),
             ("file", _) if rest.starts_with('/') => (Host::Disk, Path::from_url_path(folder)),
@@ -142,11 +142,11 @@ impl Bucket {
     /// Every file at any depth, with its size.
     pub async fn files(&self) -> anyhow::Result<BTreeMap<String, u64>> {
         let files = self.store.list(None).map_ok(|file| (file.location.to_string(), file.size));
-        self.attend("list", "", files.try_collect()).await
+        self.await_request("list", "", files.try_collect()).await
     }
 
     pub async fn folders(&self) -> anyhow::Result<Vec<String>> {
-        let listing = self.attend("list", "", self.store.list_with_delimiter(None)).await?;
+        let listing = self.await_request("list", "", self.store.list_with_delimiter(None)).await?;
         let mut folders: Vec<_> = listing.common_prefixes.iter().map(Path::to_string).collect();
         folders.sort();
         Ok(folders)
@@ -163,15 +163,15 @@ impl Bucket {
                 Err(error) => Err(error.into()),
             }
         };
-        self.attend("read", name, read).await
+        self.await_request("read", name, read).await
     }
 
     pub async fn get_range(&self, name: &str, range: Range<u64>) -> anyhow::Result<Bytes> {
-        self.attend("read", name, self.store.get_range(&Path::parse(name)?, range)).await
+        self.await_request("read", name, self.store.get_range(&Path::parse(name)?, range)).await
     }
 
     pub async fn put(&self, name: &str, bytes: Vec<u8>) -> anyhow::Result<()> {
-        self.attend("write", name, self.store.put(&Path::parse(name)?, bytes.into())).await.map(drop)
+        self.await_request("write", name, self.store.put(&Path::parse(name)?, bytes.into())).await.map(drop)
     }
 
     /// Writes a file unless it exists, and says whether it did.
@@ -183,7 +183,7 @@ impl Bucket {
                 written => written.map(|_| true),
             }
         };
-        self.attend("write", name, write).await
+        self.await_request("write", name, write).await
     }
 
     /// The file appears when the writer is shut down.
@@ -199,7 +199,7 @@ impl Bucket {
                 removed => removed,
             }
         };
-        self.attend("remove", name, remove).await
+        self.await_request("remove", name, remove).await
     }
 
     pub async fn remove_all(&self) -> anyhow::Result<()> {
@@ -208,7 +208,7 @@ impl Bucket {
     }
 
     /// Awaits a request, which retries by itself, and names the file in warnings and errors.
-    pub async fn attend<T, E: Into<anyhow::Error>>(
+    pub async fn await_request<T, E: Into<anyhow::Error>>(
         &self,
         verb: &str,
         name: &str,

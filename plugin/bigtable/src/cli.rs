@@ -8,6 +8,7 @@ use engine::{Failure, OutputOptions, RateOptions, Shard, StallOptions, did_you_m
 
 use crate::bucket::Location;
 use crate::keys::{Key, KeyRange, parse_key};
+use crate::names::parse_id;
 
 /// Back up and restore Bigtable tables, in the file format of Google's Dataflow jobs
 #[derive(Parser)]
@@ -215,7 +216,7 @@ impl Job {
         }
     }
 
-    /// The chosen ones of the tables that `place` has. There is at least one.
+    /// Returns those of the tables in `place` that the flags choose. Fails if there is none.
     pub fn choose<'a>(&self, tables: Vec<&'a str>, place: &str) -> anyhow::Result<Vec<&'a str>> {
         if let Some(missing) = self.tables.iter().find(|name| !tables.contains(&name.as_str())) {
             anyhow::bail!("{place} has no table {missing}{}", did_you_mean(missing, tables.iter().copied()));
@@ -228,7 +229,7 @@ impl Job {
     }
 }
 
-/// `None` is all of them.
+/// How many versions of a cell to export. `None` is all of them.
 #[derive(Clone, Copy)]
 pub struct Versions(pub Option<i32>);
 
@@ -238,13 +239,6 @@ fn parse_versions(text: &str) -> Result<Versions, &'static str> {
         _ if text == "all" => Ok(Versions(None)),
         _ => Err("expected a number from 1, or all"),
     }
-}
-
-/// These names go into resource paths and headers.
-pub fn parse_id(text: &str) -> Result<String, &'static str> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:".contains(c);
-    let is_valid = !text.is_empty() && !text.starts_with('.') && text.chars().all(is_plain);
-    is_valid.then(|| text.to_owned()).ok_or("expected a name of letters, digits, hyphens, underscores and dots")
 }
 
 fn parse_rename(text: &str) -> Result<(String, String), &'static str> {

@@ -59,7 +59,7 @@ pub async fn verify(Verify { storage, folder, .. }: Verify, context: &Context) -
     let (rows, files) = (context.progress.meter("verified", "rows"), counted(parts.len() as u64, "part file"));
     let checks = parts.into_iter().map(|part| damage(part, rows.clone()));
     problems.extend(in_parallel(storage.concurrency, checks).await?.into_iter().flatten());
-    conclude(context, &problems, "the backup is not whole")?;
+    report_problems(context, &problems, "the backup is not whole")?;
     if !backup.has_manifests() {
         tracing::warn!("this backup has no manifest, so a file that was cut between two blocks would pass");
     }
@@ -79,7 +79,7 @@ async fn damage(part: Part, meter: Meter) -> anyhow::Result<Option<String>> {
 }
 
 /// Any problem makes the command end as incomplete.
-pub fn conclude(context: &Context, problems: &[String], verdict: &str) -> anyhow::Result<()> {
+pub fn report_problems(context: &Context, problems: &[String], verdict: &str) -> anyhow::Result<()> {
     context.progress.report("problems", problems);
     match problems {
         [] => Ok(()),

@@ -14,7 +14,7 @@ use crate::cli::Job;
 pub const SHARED_FOLDER: &str = "unfinished-jobs";
 const MAX_BYTES: usize = 256 << 20;
 
-/// A record that says all by being there.
+/// An empty record. That it exists means that a part is done.
 #[derive(Serialize, Deserialize)]
 pub struct Done;
 

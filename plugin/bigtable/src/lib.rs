@@ -8,12 +8,14 @@
 mod backup;
 mod bucket;
 mod cli;
+mod environment;
 mod export;
 pub mod format;
 mod import;
 mod inspect;
 mod journal;
 mod keys;
+mod names;
 mod part;
 mod service;
 mod work;
@@ -44,12 +46,7 @@ impl Tool for BigtableBackup {
                 Command::Verify(options) => inspect::verify(options, &context).await,
             }
         };
-        // Each finished part is on record already, so there is nothing to drain.
+        // The journal already lists each finished part, so there is nothing to drain.
         context.unless_stopped("stopped; run the same command to go on", work).await
     }
-}
-
-/// An environment variable, unless it is unset or empty.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }

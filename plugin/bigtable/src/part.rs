@@ -39,7 +39,7 @@ pub struct Part {
     pub name: String,
     pub bytes: u64,
     /// Backups by other tools have no manifest.
-    pub promised: Option<Contents>,
+    pub expected: Option<Contents>,
 }
 
 pub struct PartReader<'a> {
@@ -56,7 +56,7 @@ impl<'a> PartReader<'a> {
 
     /// At least one more row, or `None` at the end of a file that has proved whole.
     pub async fn next_rows(&mut self) -> anyhow::Result<Option<Vec<Row<'_>>>> {
-        let Part { folder, name, bytes, promised } = self.part;
+        let Part { folder, name, bytes, expected } = self.part;
         let file = || format!("{}/{name}", folder.location);
         loop {
             match self.decoder.next_block().with_context(file)? {
@@ -78,8 +78,8 @@ impl<'a> PartReader<'a> {
             }
         }
         std::mem::take(&mut self.decoder).finish().with_context(file)?;
-        if let Some(promised) = promised {
-            ensure!(*promised == self.seen, "{}: it has {:?}, but the manifest says {promised:?}", file(), self.seen);
+        if let Some(expected) = expected {
+            ensure!(*expected == self.seen, "{}: it has {:?}, but the manifest says {expected:?}", file(), self.seen);
         }
         Ok(None)
     }
@@ -111,12 +111,12 @@ impl<'a> PartWriter<'a> {
     pub async fn finish(mut self) -> anyhow::Result<Contents> {
         let rest = self.encoder.flush();
         self.send(rest).await?;
-        self.folder.attend("write", self.name, self.upload.shutdown()).await?;
+        self.folder.await_request("write", self.name, self.upload.shutdown()).await?;
         Ok(self.written)
     }
 
     async fn send(&mut self, bytes: Bytes) -> anyhow::Result<()> {
         self.written.add_bytes(&bytes);
-        self.folder.attend("write", self.name, self.upload.put(bytes)).await
+        self.folder.await_request("write", self.name, self.upload.put(bytes)).await
     }
 }

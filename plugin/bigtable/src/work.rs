@@ -32,7 +32,7 @@ pub fn share_of<T>(shard: Shard, parts: impl Iterator<Item = T>) -> Vec<T> {
 }
 
 /// Limits and counts the rows that pass.
-pub struct Flow {
+pub struct Transfer {
     pub limit: ThroughputLimit,
     rows: Meter,
     bytes: Meter,
@@ -40,12 +40,12 @@ pub struct Flow {
     parts_done: AtomicU64,
 }
 
-impl Flow {
+impl Transfer {
     /// `verb` names the meter of rows.
-    pub fn new(job: &Job, context: &Context, verb: &'static str) -> Flow {
+    pub fn new(job: &Job, context: &Context, verb: &'static str) -> Transfer {
         let rows = job.share().share_of(job.rate.max_rows_per_second as f64);
         let bytes = job.share().share_of(job.max_bytes_per_second as f64);
-        Flow {
+        Transfer {
             limit: ThroughputLimit::per_second(rows, bytes),
             rows: context.progress.meter(verb, "rows"),
             bytes: context.progress.meter("copied", "bytes"),

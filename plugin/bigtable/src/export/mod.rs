@@ -19,12 +19,12 @@ use crate::format::families;
 use crate::journal::JobJournal;
 use crate::part::{Contents, PartWriter};
 use crate::service::{Scan, Service};
-use crate::work::{Flow, in_parallel, share_of};
+use crate::work::{Transfer, in_parallel, share_of};
 use plan::Plan;
 
 const PLAN: &str = "plan";
 
-/// Names the file that counts for a key range.
+/// Records that a key range is done, and names the file that holds it.
 #[derive(Serialize, Deserialize)]
 struct Receipt {
     file: String,
@@ -41,7 +41,7 @@ struct Export {
     journal: JobJournal,
     plan: Plan,
     folder: Bucket,
-    flow: Flow,
+    transfer: Transfer,
 }
 
 pub async fn run(options: cli::Export, context: &Context) -> anyhow::Result<()> {
@@ -52,7 +52,7 @@ pub async fn run(options: cli::Export, context: &Context) -> anyhow::Result<()> 
     let service = Service::connect(job).await?;
     if job.dry_run {
         bucket.folders().await?;
-        for (name, table) in plan::survey(job, &service).await? {
+        for (name, table) in plan::plan_tables(job, &service).await? {
             let (parts, place) = (table.ranges.len(), &bucket.location);
             context.console.print(format_args!("Would export {name} in {parts} part files to {place}"));
         }
@@ -64,11 +64,11 @@ pub async fn run(options: cli::Export, context: &Context) -> anyhow::Result<()> 
         let plan = journal.get(PLAN).await?;
         plan.ok_or_else(|| Failure::usage("no export is under way with these flags; run --step plan first"))?
     };
-    let (folder, flow) = (bucket.folder(&plan.folder)?, Flow::new(job, context, "exported"));
+    let (folder, transfer) = (bucket.folder(&plan.folder)?, Transfer::new(job, context, "exported"));
     context.progress.report("backup", plan.folder.as_str());
     tracing::info!("the backup is {}", folder.location);
 
-    let export = Arc::new(Export { options, service, journal, plan, folder, flow });
+    let export = Arc::new(Export { options, service, journal, plan, folder, transfer });
     let job = &export.options.job;
     if job.does(Step::Copy) {
         export.copy().await?;
@@ -76,7 +76,7 @@ pub async fn run(options: cli::Export, context: &Context) -> anyhow::Result<()> 
     if job.does(Step::Finish) {
         export.finish(context).await?;
     } else if job.does(Step::Copy) {
-        context.console.print(format_args!("Shard {} exported {}", job.share(), export.flow.summary()));
+        context.console.print(format_args!("Shard {} exported {}", job.share(), export.transfer.summary()));
     }
     Ok(())
 }
@@ -87,7 +87,7 @@ async fn resume_or_begin(
     bucket: &Bucket,
     journal: &JobJournal,
 ) -> anyhow::Result<Plan> {
-    let tables = plan::survey(&options.job, service).await?;
+    let tables = plan::plan_tables(&options.job, service).await?;
     if !options.restart
         && let Some(plan) = journal.get::<Plan>(PLAN).await?
     {
@@ -114,10 +114,10 @@ impl Export {
         let tables = self.plan.tables.iter();
         let parts = tables.flat_map(|(name, table)| (0..table.ranges.len()).map(|index| (name.clone(), index)));
         let parts = share_of(self.options.job.share(), parts);
-        self.flow.expect_parts(parts.len());
+        self.transfer.expect_parts(parts.len());
         let tasks = parts.into_iter().map(|(table, index)| {
             let export = Arc::clone(self);
-            async move { export.copy_part(&table, index).await.map(|()| export.flow.part_done()) }
+            async move { export.copy_part(&table, index).await.map(|()| export.transfer.part_done()) }
         });
         in_parallel(self.options.job.storage.concurrency, tasks).await.map(drop)
     }
@@ -140,21 +140,22 @@ impl Export {
             for merged in rows {
                 let row = merged.row();
                 let bytes = row.cells.iter().map(|cell| cell.size(row.key)).sum();
-                self.flow.limit.acquire(1, bytes).await;
+                self.transfer.limit.acquire(1, bytes).await;
                 writer.write(&row).await?;
-                self.flow.count(1, bytes);
+                self.transfer.count(1, bytes);
             }
         }
         let contents = writer.finish().await?;
         self.journal.put_new(&receipt_name, &Receipt { file: file.clone(), contents }).await?;
-        if is_shard && !self.counts(&folder, &file, &receipt_name).await? {
+        if is_shard && !self.is_chosen(&folder, &file, &receipt_name).await? {
             folder.remove(&file).await?;
         }
         Ok(())
     }
 
-    /// The first receipt wins. An attempt that outlives the job finds the receipts cleared, and the manifest written.
-    async fn counts(&self, table: &Bucket, file: &str, receipt_name: &str) -> anyhow::Result<bool> {
+    /// Whether this attempt's file is the one that the backup keeps, which the first receipt decides. An attempt that
+    /// outlives the job finds the receipts cleared, and the manifest written.
+    async fn is_chosen(&self, table: &Bucket, file: &str, receipt_name: &str) -> anyhow::Result<bool> {
         let receipt = self.journal.get::<Receipt>(receipt_name).await?;
         Ok(match Manifest::read(table).await? {
             Some(manifest) => manifest.parts.contains_key(file),

@@ -12,7 +12,7 @@ use crate::bucket::Bucket;
 use crate::cli::Job;
 use crate::format::families::{self, Families};
 use crate::keys::KeyRange;
-use crate::service::Service;
+use crate::service::{self, Service, admin};
 
 /// The part of a table's stored size that goes into one file, and so the most that a kill makes a worker repeat.
 const PART_BYTES: u64 = 256 << 20;
@@ -64,14 +64,14 @@ impl Plan {
     }
 }
 
-pub async fn survey(job: &Job, service: &Service) -> anyhow::Result<BTreeMap<String, TablePlan>> {
-    let (existing, mut tables) = (service.tables().await?, BTreeMap::new());
+pub async fn plan_tables(job: &Job, service: &Service) -> anyhow::Result<BTreeMap<String, TablePlan>> {
+    let (existing, mut tables) = (admin::tables(service).await?, BTreeMap::new());
     let workers = usize::from(job.storage.concurrency) * job.share().count() as usize;
     for table in job.choose(existing.iter().map(String::as_str).collect(), &job.instance.name())? {
-        let families = service.families(table).await?;
+        let families = admin::families(service, table).await?;
         let families = families.with_context(|| format!("cannot export {table}; leave it out with --tables"))?;
-        let (keys, bytes) = service.sample(table).await?;
-        let ranges = job.range()?.split(keys, workers.max(bytes.div_ceil(PART_BYTES) as usize));
+        let sample = service::sample_keys(service, table).await?;
+        let ranges = job.range()?.split(sample.keys, workers.max(sample.bytes.div_ceil(PART_BYTES) as usize));
         tables.insert(table.to_owned(), TablePlan { families, ranges });
     }
     Ok(tables)

@@ -14,12 +14,12 @@ use crate::backup::{Backup, Table};
 use crate::bucket::Bucket;
 use crate::cli::{self, Step};
 use crate::format::row::Row;
-use crate::inspect::conclude;
+use crate::inspect::report_problems;
 use crate::journal::{Done, JobJournal};
 use crate::keys::KeyRange;
 use crate::part::{Part, PartReader};
-use crate::service::{Batch, Scan, Service};
-use crate::work::{Flow, in_parallel, share_of};
+use crate::service::{self, Batch, Scan, Service, admin};
+use crate::work::{Transfer, in_parallel, share_of};
 use target::Target;
 
 struct Import {
@@ -27,7 +27,7 @@ struct Import {
     range: KeyRange,
     service: Service,
     journal: JobJournal,
-    flow: Flow,
+    transfer: Transfer,
     requests: Arc<Semaphore>,
 }
 
@@ -40,7 +40,7 @@ pub async fn run(options: cli::Import, context: &Context) -> anyhow::Result<()> 
     let journal = JobJournal::open(job, &bucket, "import", &backup.folder.location.to_string())?;
     let service = Service::connect(job).await?;
 
-    let (existing, mut targets) = (service.tables().await?, Vec::new());
+    let (existing, mut targets) = (admin::tables(&service).await?, Vec::new());
     for (name, source) in sources {
         match Target::find(name.clone(), source, &existing, &service, &journal).await? {
             Some(target) => targets.push(target),
@@ -52,7 +52,7 @@ pub async fn run(options: cli::Import, context: &Context) -> anyhow::Result<()> 
             let (verb, parts) = (if begun_millis.is_some() { "finish" } else { "create" }, source.parts.len());
             context.console.print(format_args!("Would {verb} {name} from {parts} part files of {}", source.name));
         }
-        return conclude(context, &problems, "not everything would be restored");
+        return report_problems(context, &problems, "not everything would be restored");
     }
     if job.does(Step::Plan) {
         problems.iter().for_each(|problem| tracing::warn!("{problem}"));
@@ -61,20 +61,21 @@ pub async fn run(options: cli::Import, context: &Context) -> anyhow::Result<()> 
         target.create_if_new(job, &service, &journal).await?;
     }
 
-    let (flow, requests) = (Flow::new(job, context, "imported"), Semaphore::new(job.storage.concurrency.into()));
-    let import = Arc::new(Import { job: options.job, range, service, journal, flow, requests: Arc::new(requests) });
+    let (transfer, requests) =
+        (Transfer::new(job, context, "imported"), Semaphore::new(job.storage.concurrency.into()));
+    let import = Arc::new(Import { job: options.job, range, service, journal, transfer, requests: Arc::new(requests) });
     let targets: Vec<_> = targets.into_iter().map(Arc::new).collect();
     let mut damage = Vec::new();
     if import.job.does(Step::Copy) {
         damage = import.copy(&targets).await?;
-        context.console.print(format_args!("Imported {} from {}", import.flow.summary(), backup.folder.location));
+        context.console.print(format_args!("Imported {} from {}", import.transfer.summary(), backup.folder.location));
     }
     // A shard answers for its own parts alone, so that the job gets to its last step.
     if import.job.does(Step::Finish) {
         damage.extend(problems);
         damage.extend(import.finish(&targets, is_whole).await?);
     }
-    conclude(context, &damage, "not everything was restored")
+    report_problems(context, &damage, "not everything was restored")
 }
 
 /// The chosen tables by their new names, and what `--force` has let pass.
@@ -112,10 +113,10 @@ impl Import {
     async fn copy(self: &Arc<Self>, targets: &[Arc<Target>]) -> anyhow::Result<Vec<String>> {
         let parts = targets.iter().flat_map(|target| target.source.parts.iter().map(move |part| (target, part)));
         let parts = share_of(self.job.share(), parts);
-        self.flow.expect_parts(parts.len());
+        self.transfer.expect_parts(parts.len());
         let tasks = parts.into_iter().map(|(target, part)| {
             let (import, target, part) = (Arc::clone(self), Arc::clone(target), part.clone());
-            async move { import.copy_part(&target, &part).await.inspect(|_| import.flow.part_done()) }
+            async move { import.copy_part(&target, &part).await.inspect(|_| import.transfer.part_done()) }
         });
         Ok(in_parallel(self.job.storage.concurrency, tasks).await?.into_iter().flatten().collect())
     }
@@ -144,7 +145,7 @@ impl Import {
                     batch.push(key, cell, target.begun_millis.unwrap_or_default())?;
                 }
                 batch.rows += u64::from(is_left);
-                if self.flow.limit.fills_portion(batch.rows, batch.bytes) {
+                if self.transfer.limit.fills_portion(batch.rows, batch.bytes) {
                     self.send(&target.name, std::mem::take(&mut batch), &mut writes).await?;
                 }
             }
@@ -179,7 +180,7 @@ impl Import {
         writes: &mut JoinSet<anyhow::Result<()>>,
     ) -> anyhow::Result<()> {
         let (rows, bytes) = (batch.rows, batch.bytes);
-        self.flow.limit.acquire(rows, bytes).await;
+        self.transfer.limit.acquire(rows, bytes).await;
         let permit = Arc::clone(&self.requests).acquire_owned().await?;
         while let Some(written) = writes.try_join_next() {
             joined(written)?;
@@ -187,7 +188,7 @@ impl Import {
         let (import, table) = (Arc::clone(self), table.to_owned());
         writes.spawn(async move {
             let _permit = permit;
-            import.service.write(&table, batch).await.map(|()| import.flow.count(rows, bytes))
+            service::write(&import.service, &table, batch).await.map(|()| import.transfer.count(rows, bytes))
         });
         Ok(())
     }

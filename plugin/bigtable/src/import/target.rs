@@ -10,7 +10,7 @@ use crate::backup::Table;
 use crate::cli::{Job, Step};
 use crate::journal::JobJournal;
 use crate::part::{Part, PartReader};
-use crate::service::Service;
+use crate::service::{Service, admin};
 use crate::work::in_parallel;
 
 const MAX_SPLITS: usize = 100;
@@ -47,7 +47,8 @@ impl Target {
         }
         let Some(Begun { millis }) = journal.get(&target.record()).await? else { return Ok(None) };
         target.begun_millis = Some(millis);
-        let has_our_families = service.families(&target.name).await?.is_ok_and(|found| found == target.source.families);
+        let has_our_families =
+            admin::families(service, &target.name).await?.is_ok_and(|found| found == target.source.families);
         Ok(has_our_families.then_some(target))
     }
 
@@ -79,7 +80,7 @@ impl Target {
         let millis = jiff::Timestamp::now().as_millisecond();
         journal.put(&self.record(), &Begun { millis }).await?;
         self.begun_millis = Some(millis);
-        let created = service.create_table(&self.name, &self.source.families, splits).await?;
+        let created = admin::create_table(service, &self.name, &self.source.families, splits).await?;
         if !created {
             self.release(journal).await?;
             anyhow::bail!("something else has just created the table {}", self.name);

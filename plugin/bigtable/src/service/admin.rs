@@ -14,62 +14,65 @@ use tonic::{Code, Response};
 use super::Service;
 use crate::format::families::{Families, Rule};
 
-impl Service {
-    pub async fn tables(&self) -> anyhow::Result<BTreeSet<String>> {
-        let mut tables = BTreeSet::new();
-        let mut message = ListTablesRequest { parent: self.instance.clone(), ..Default::default() };
-        loop {
-            let attempt = || async {
-                let request = self.request(&format!("parent={}", self.instance), message.clone()).await?;
-                Client::new(self.admin.clone()).list_tables(request).await
-            };
-            let page = self.call("list the tables", attempt).await?;
-            tables.extend(page.tables.iter().filter_map(|table| table.name.rsplit('/').next()).map(str::to_owned));
-            if page.next_page_token.is_empty() {
-                return Ok(tables);
-            }
-            message.page_token = page.next_page_token;
+pub async fn tables(service: &Service) -> anyhow::Result<BTreeSet<String>> {
+    let mut tables = BTreeSet::new();
+    let mut message = ListTablesRequest { parent: service.instance.clone(), ..Default::default() };
+    loop {
+        let attempt = || async {
+            let request = service.request(&format!("parent={}", service.instance), message.clone()).await?;
+            Client::new(service.admin.clone()).list_tables(request).await
+        };
+        let page = service.call("list the tables", attempt).await?;
+        tables.extend(page.tables.iter().filter_map(|table| table.name.rsplit('/').next()).map(str::to_owned));
+        if page.next_page_token.is_empty() {
+            return Ok(tables);
         }
+        message.page_token = page.next_page_token;
     }
+}
 
-    /// The table's families, or why the files cannot describe them.
-    pub async fn families(&self, table: &str) -> anyhow::Result<anyhow::Result<Families>> {
-        let attempt = || async {
-            let message = GetTableRequest { name: self.table_name(table), ..Default::default() };
-            let request = self.request(&format!("name={}", message.name), message).await?;
-            Client::new(self.admin.clone()).get_table(request).await
-        };
-        let families = self.call(&format!("describe {table}"), attempt).await?.column_families;
-        let convert = |(name, family): (String, ColumnFamily)| {
-            let aggregates = matches!(family.value_type.and_then(|of| of.kind), Some(Kind::AggregateType(_)));
-            ensure!(!aggregates, "{name} is an aggregate family, which these files cannot describe");
-            Ok((name, family.gc_rule.and_then(|rule| rule.rule).map(from_service).transpose()?))
-        };
-        Ok(families.into_iter().map(convert).collect())
-    }
+/// The table's families, or why the files cannot describe them.
+pub async fn families(service: &Service, table: &str) -> anyhow::Result<anyhow::Result<Families>> {
+    let attempt = || async {
+        let message = GetTableRequest { name: service.table_name(table), ..Default::default() };
+        let request = service.request(&format!("name={}", message.name), message).await?;
+        Client::new(service.admin.clone()).get_table(request).await
+    };
+    let families = service.call(&format!("describe {table}"), attempt).await?.column_families;
+    let convert = |(name, family): (String, ColumnFamily)| {
+        let aggregates = matches!(family.value_type.and_then(|of| of.kind), Some(Kind::AggregateType(_)));
+        ensure!(!aggregates, "{name} is an aggregate family, which these files cannot describe");
+        Ok((name, family.gc_rule.and_then(|rule| rule.rule).map(from_service).transpose()?))
+    };
+    Ok(families.into_iter().map(convert).collect())
+}
 
-    /// Returns false if the table exists already.
-    pub async fn create_table(&self, table: &str, families: &Families, splits: Vec<Bytes>) -> anyhow::Result<bool> {
-        let family = |rule: &Option<Rule>| ColumnFamily { gc_rule: rule.as_ref().map(to_service), value_type: None };
-        let column_families = families.iter().map(|(name, rule)| (name.clone(), family(rule))).collect();
-        let message = CreateTableRequest {
-            parent: self.instance.clone(),
-            table_id: table.to_owned(),
-            table: Some(Table { column_families, ..Default::default() }),
-            initial_splits: splits.into_iter().map(|key| Split { key }).collect(),
-        };
-        let is_repeat = std::cell::Cell::new(false);
-        let attempt = || async {
-            let request = self.request(&format!("parent={}", self.instance), message.clone()).await?;
-            let is_repeat = is_repeat.replace(true);
-            match Client::new(self.admin.clone()).create_table(request).await {
-                // After a try whose answer was lost, the table is ours.
-                Err(status) if status.code() == Code::AlreadyExists => Ok(Response::new(is_repeat)),
-                answer => answer.map(|_| Response::new(true)),
-            }
-        };
-        self.call(&format!("create {table}"), attempt).await
-    }
+/// Returns false if the table exists already.
+pub async fn create_table(
+    service: &Service,
+    table: &str,
+    families: &Families,
+    splits: Vec<Bytes>,
+) -> anyhow::Result<bool> {
+    let family = |rule: &Option<Rule>| ColumnFamily { gc_rule: rule.as_ref().map(to_service), value_type: None };
+    let column_families = families.iter().map(|(name, rule)| (name.clone(), family(rule))).collect();
+    let message = CreateTableRequest {
+        parent: service.instance.clone(),
+        table_id: table.to_owned(),
+        table: Some(Table { column_families, ..Default::default() }),
+        initial_splits: splits.into_iter().map(|key| Split { key }).collect(),
+    };
+    let is_repeat = std::cell::Cell::new(false);
+    let attempt = || async {
+        let request = service.request(&format!("parent={}", service.instance), message.clone()).await?;
+        let is_repeat = is_repeat.replace(true);
+        match Client::new(service.admin.clone()).create_table(request).await {
+            // After a try whose answer was lost, the table is ours.
+            Err(status) if status.code() == Code::AlreadyExists => Ok(Response::new(is_repeat)),
+            answer => answer.map(|_| Response::new(true)),
+        }
+    };
+    service.call(&format!("create {table}"), attempt).await
 }
 
 fn from_service(rule: gc_rule::Rule) -> anyhow::Result<Rule> {

@@ -10,26 +10,31 @@ use engine::Backoff;
 use futures::{FutureExt, TryStreamExt};
 use tonic::{Response, Status, Streaming};
 
+use super::client::{Service, back_off};
 use super::merge::{MergedRow, Merger};
-use super::{Service, back_off};
 use crate::keys::{KeyRange, quoted};
 
-impl Service {
-    /// Keys that cut the table into like pieces, and about how many bytes it has.
-    pub async fn sample(&self, table: &str) -> anyhow::Result<(Vec<Bytes>, u64)> {
-        let attempt = || async {
-            let message = SampleRowKeysRequest {
-                table_name: self.table_name(table),
-                app_profile_id: self.app_profile.clone(),
-                ..Default::default()
-            };
-            let samples = self.data().sample_row_keys(self.data_request(table, message).await?).await?;
-            samples.into_inner().try_collect::<Vec<_>>().await.map(Response::new)
+pub struct KeySample {
+    /// Row keys that cut the table into pieces of about equal size.
+    pub keys: Vec<Bytes>,
+    /// About how many bytes the table has.
+    pub bytes: u64,
+}
+
+/// Asks where the table can be cut.
+pub async fn sample_keys(service: &Service, table: &str) -> anyhow::Result<KeySample> {
+    let attempt = || async {
+        let message = SampleRowKeysRequest {
+            table_name: service.table_name(table),
+            app_profile_id: service.app_profile.clone(),
+            ..Default::default()
         };
-        let samples = self.call(&format!("sample {table}"), attempt).await?;
-        let bytes = samples.last().map_or(0, |sample| sample.offset_bytes.max(0) as u64);
-        Ok((samples.into_iter().map(|sample| sample.row_key).collect(), bytes))
-    }
+        let samples = service.data().sample_row_keys(service.data_request(table, message).await?).await?;
+        samples.into_inner().try_collect::<Vec<_>>().await.map(Response::new)
+    };
+    let samples = service.call(&format!("sample {table}"), attempt).await?;
+    let bytes = samples.last().map_or(0, |sample| sample.offset_bytes.max(0) as u64);
+    Ok(KeySample { keys: samples.into_iter().map(|sample| sample.row_key).collect(), bytes })
 }
 
 pub struct Scan<'a> {

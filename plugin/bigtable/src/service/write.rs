@@ -8,7 +8,7 @@ use tonic::codegen::http::uri::PathAndQuery;
 use tonic::{Code, Status, Streaming};
 use tonic_prost::ProstCodec;
 
-use super::{MAX_MESSAGE_BYTES, Service, back_off};
+use super::client::{MAX_MESSAGE_BYTES, Service, back_off, is_transient};
 use crate::format::protobuf::{self, Value};
 use crate::format::row::Cell;
 use crate::keys::quoted;
@@ -29,6 +29,11 @@ struct Request {
     entries: Vec<Bytes>,
     #[prost(string, tag = "3")]
     app_profile_id: String,
+}
+
+struct Unwritten {
+    entry: Bytes,
+    internal_failures: u8,
 }
 
 #[derive(Default)]
@@ -75,61 +80,60 @@ impl Batch {
     }
 }
 
-impl Service {
-    /// Repeats the entries that fail until all are written.
-    pub async fn write(&self, table: &str, batch: Batch) -> anyhow::Result<()> {
-        let mut pending: Vec<(Bytes, u8)> = batch.into_entries().map(|entry| (entry, 0)).collect();
-        let backoff = Backoff::new(self.max_stall);
-        while !pending.is_empty() {
-            let mut answers = vec![None; pending.len()];
-            let entries = pending.iter().map(|(entry, _)| entry.clone()).collect();
-            let ending = backoff.watch("Bigtable to take rows", self.mutate(table, entries, &mut answers)).await?;
-            let mut trouble = ending.err().map(|status| (format!("write to {table}"), status));
-            if answers.iter().any(|answer| matches!(answer, Some((Code::Ok, _)))) {
-                backoff.progressed();
-            }
-            for ((entry, mut internal_failures), answer) in std::mem::take(&mut pending).into_iter().zip(answers) {
-                let (code, message) = answer.unwrap_or((Code::Unavailable, "no answer".to_owned()));
-                if code == Code::Ok {
-                    continue;
-                }
-                let task = format!("write the row {} to {table}", quoted(key_of(&entry)));
-                internal_failures += u8::from(matches!(code, Code::Internal | Code::Unknown));
-                if !super::may_pass(code) || internal_failures == MAX_INTERNAL_FAILURES {
-                    bail!("Bigtable refused to {task} ({code:?}: {message})");
-                }
-                trouble.get_or_insert_with(|| (task, Status::new(code, message)));
-                pending.push((entry, internal_failures));
-            }
-            if let Some((task, status)) = trouble {
-                back_off(&backoff, &task, &status).await?;
-            }
+/// Repeats the entries that fail until all are written.
+pub async fn write(service: &Service, table: &str, batch: Batch) -> anyhow::Result<()> {
+    let mut pending: Vec<_> = batch.into_entries().map(|entry| Unwritten { entry, internal_failures: 0 }).collect();
+    let backoff = Backoff::new(service.max_stall);
+    while !pending.is_empty() {
+        let mut answers = vec![None; pending.len()];
+        let entries = pending.iter().map(|unwritten| unwritten.entry.clone()).collect();
+        let ending = backoff.watch("Bigtable to take rows", mutate(service, table, entries, &mut answers)).await?;
+        let mut trouble = ending.err().map(|status| (format!("write to {table}"), status));
+        if answers.iter().any(|answer| matches!(answer, Some((Code::Ok, _)))) {
+            backoff.progressed();
         }
-        Ok(())
+        for (Unwritten { entry, mut internal_failures }, answer) in
+            std::mem::take(&mut pending).into_iter().zip(answers)
+        {
+            let (code, message) = answer.unwrap_or((Code::Unavailable, "no answer".to_owned()));
+            if code == Code::Ok {
+                continue;
+            }
+            let task = format!("write the row {} to {table}", quoted(key_of(&entry)));
+            internal_failures += u8::from(matches!(code, Code::Internal | Code::Unknown));
+            if !is_transient(code) || internal_failures == MAX_INTERNAL_FAILURES {
+                bail!("Bigtable refused to {task} ({code:?}: {message})");
+            }
+            trouble.get_or_insert_with(|| (task, Status::new(code, message)));
+            pending.push(Unwritten { entry, internal_failures });
+        }
+        if let Some((task, status)) = trouble {
+            back_off(&backoff, &task, &status).await?;
+        }
     }
+    Ok(())
+}
 
-    async fn mutate(
-        &self,
-        table: &str,
-        entries: Vec<Bytes>,
-        answers: &mut [Option<(Code, String)>],
-    ) -> Result<(), Status> {
-        let (table_name, app_profile_id) = (self.table_name(table), self.app_profile.clone());
-        let request = self.data_request(table, Request { table_name, entries, app_profile_id }).await?;
-        let mut client = tonic::client::Grpc::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        client.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
-        let call = client.server_streaming(request, PathAndQuery::from_static(MUTATE_ROWS), ProstCodec::default());
-        let mut responses: Streaming<MutateRowsResponse> = call.await?.into_inner();
-        while let Some(response) = responses.message().await? {
-            for entry in response.entries {
-                let answer =
-                    answers.get_mut(entry.index as usize).ok_or_else(|| Status::data_loss("a stray answer"))?;
-                let status = entry.status.unwrap_or_default();
-                *answer = Some((status.code.into(), status.message));
-            }
+async fn mutate(
+    service: &Service,
+    table: &str,
+    entries: Vec<Bytes>,
+    answers: &mut [Option<(Code, String)>],
+) -> Result<(), Status> {
+    let (table_name, app_profile_id) = (service.table_name(table), service.app_profile.clone());
+    let request = service.data_request(table, Request { table_name, entries, app_profile_id }).await?;
+    let mut client = tonic::client::Grpc::new(service.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    client.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+    let call = client.server_streaming(request, PathAndQuery::from_static(MUTATE_ROWS), ProstCodec::default());
+    let mut responses: Streaming<MutateRowsResponse> = call.await?.into_inner();
+    while let Some(response) = responses.message().await? {
+        for entry in response.entries {
+            let answer = answers.get_mut(entry.index as usize).ok_or_else(|| Status::data_loss("a stray answer"))?;
+            let status = entry.status.unwrap_or_default();
+            *answer = Some((status.code.into(), status.message));
         }
-        Ok(())
     }
+    Ok(())
 }
 
 fn key_of(mut entry: &[u8]) -> &[u8] {
