@@ -4,6 +4,7 @@ pub mod bench;
 pub mod chaos;
 pub mod demo;
 pub mod flags;
+pub mod imports;
 pub mod package;
 pub mod prerequisites;
 pub mod servers;

@@ -1,5 +1,5 @@
 use clap::Parser;
-use xtask::{bench, chaos, demo, flags, package, servers, test};
+use xtask::{bench, chaos, demo, flags, imports, package, servers, test};
 
 /// The project's tasks
 #[derive(Parser)]
@@ -13,6 +13,8 @@ enum Task {
     Demo(demo::Options),
     /// Write docs/flags.md from the tools' own flags
     Flags(flags::Options),
+    /// Check which file may import which
+    Imports,
     /// Build the NAR, the jar and the tarball
     Package(package::Options),
     /// Run a Cassandra and a Pulsar for tests to reuse, until Ctrl-C
@@ -27,6 +29,7 @@ fn main() -> anyhow::Result<()> {
         Task::Chaos(options) => chaos::run(&options),
         Task::Demo(options) => demo::run(&options),
         Task::Flags(options) => flags::run(&options),
+        Task::Imports => imports::check(harness::workspace()),
         Task::Package(options) => package::run(&options),
         Task::Servers => servers::run(),
         Task::Test(options) => test::run(&options),

@@ -8,7 +8,7 @@ use harness::{cassandra, pulsar, target_dir};
 
 use crate::package::Bridge;
 use crate::prerequisites::{self, CLIPPY, JDK, MAVEN, MICROMAMBA, Need, PIP, RUSTFMT};
-use crate::{execute, flags, step};
+use crate::{execute, flags, imports, step};
 
 /// Tests that pick their own servers' versions, or are about a host and not about the servers.
 const SAME_ON_EVERY_VERSION: [&str; 8] = [
@@ -49,6 +49,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     if !options.no_lint {
         step("rustfmt");
         execute(cargo().args(["fmt", "--all", "--check"]))?;
+        step("imports");
+        imports::check(harness::workspace())?;
         step("javac");
         Bridge::compile()?;
         step("clippy");
