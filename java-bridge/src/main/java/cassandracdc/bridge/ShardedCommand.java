@@ -10,7 +10,7 @@ import java.util.stream.Collectors;
 final class ShardedCommand {
     private static final String SHARD = "--shard";
     private static final String STEP = "--step";
-    private static final List<String> ONLY_PRINTS = Arrays.asList("-h", "--help", "--version", "--dry-run");
+    private static final List<String> ONLY_PRINTS = Arrays.asList("-h", "--help", "-v", "-V", "--version", "--dry-run");
 
     private final Description tool;
     /** The tool itself, if the line names no subcommand. */
