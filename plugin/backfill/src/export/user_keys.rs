@@ -119,7 +119,14 @@ impl<'a> KeyParser<'a> {
         let (column, format) = (&self.table.columns[index], &self.formats[index]);
         let cell = fields.get(index, &mut scratch.text).map_err(anyhow::Error::msg)?;
         scratch.value.clear();
-        if !cell.text.is_empty() {
+        // DSBulk, and a writer that quotes freely, would have put quotes around empty text.
+        let tells_null_from_empty = column.may_be_empty() && (self.is_from_dsbulk || cell.quotes_freely);
+        if cell.text.is_empty() {
+            ensure!(
+                cell.quoted || !tells_null_from_empty,
+                "a key column cannot be null; write \"\" for an empty value"
+            );
+        } else {
             ensure!(!format.is_null(Some(column.kind), cell), "a key column cannot be null");
             format.read(column.kind, cell, &mut scratch.value).map_err(anyhow::Error::msg)?;
         }
@@ -209,6 +216,15 @@ mod tests {
         let base64 = CsvOptions { blobs: Some(csv_input::BlobForm::Base64), ..CsvOptions::default() };
         let keys = read_with(base64, among_base64, &table).unwrap();
         assert_eq!(keys.get(0), one_key([Some(&b"\xd3\x10\x01"[..])]).get(0));
+    }
+
+    #[test]
+    fn a_null_that_we_wrote_is_never_read_as_empty_text() {
+        let table = Table { has_static_columns: false, ..Table::sample(&[Scalar::Text, Scalar::Text], 1) };
+        let key = one_key([Some(&b"p"[..]), None]);
+        let error =
+            read_text(&[header(&table, None), lines(&table, [(key.get(0), None)])].concat(), &table).unwrap_err();
+        assert!(error.to_string().contains("cannot be null"), "{error}");
     }
 
     #[test]

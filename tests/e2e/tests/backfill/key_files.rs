@@ -43,7 +43,9 @@ fn whole_table_exports_need_no_flag() {
 #[test]
 fn escaped_keys_are_sent_as_stored_or_not_at_all() {
     let table = table_of(&["a", "say \"hi\"", "l1\nl2", r"C:\dir\new", r#"{"k":"v"}"#, " pad ", "O'Brien", "empty"]);
-    for flags in [&["--allow-missing-rows"][..], &["--backslashes", "dsbulk"], &["--backslashes", "cqlsh-old"]] {
+    for flags in
+        [&["--allow-missing-rows"][..], &["--backslashes=dsbulk", "--blobs=hex"], &["--backslashes", "cqlsh-old"]]
+    {
         run(&mut keys_from(&table, "exports/cqlsh-keys.csv", flags)).exits_with(2).says("--backslashes");
     }
     for recorded in ["exports/cqlsh-keys.csv", "exports/cqlsh-escapes.csv"] {
