@@ -19,12 +19,11 @@ const BACKFILL_LAYERS: &[(&str, &[&str])] = &[
     ("format", &["table", "pulsar"]),
     ("delivery", &["pulsar"]),
     ("export", &["table", "token_range"]),
-    ("pipeline", &["table", "token_range", "format", "export", "pulsar"]),
-    (
-        "commands",
-        &["table", "token_range", "tls", "http", "cassandra", "pulsar", "format", "delivery", "export", "pipeline"],
-    ),
+    ("journal", &["token_range", "export", "pulsar", "delivery"]),
+    ("pipeline", &["table", "token_range", "format", "export", "pulsar", "journal"]),
+    ("commands", &[ANY_MODULE]),
 ];
+const ANY_MODULE: &str = "*";
 /// A longer chain of re-exports is a loop, such as a `use` of a crate under its own name.
 const MAX_ALIASES: usize = 16;
 
@@ -118,7 +117,7 @@ impl Library {
         let violation = |(from, to): (Segments, Segments)| {
             let (layer, used) = (from.first()?, to.first()?);
             let allowed = layers.iter().find(|(name, _)| name == layer).map_or(&[][..], |(_, allowed)| allowed);
-            (layer != used && !allowed.contains(&used.as_str()))
+            (layer != used && !allowed.iter().any(|name| name == used || *name == ANY_MODULE))
                 .then(|| format!("{} imports {}, but {layer} may not import {used}", self.file(&from), to.join("::")))
         };
         self.imports().into_iter().filter_map(violation).collect()
