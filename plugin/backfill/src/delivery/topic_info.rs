@@ -67,8 +67,10 @@ impl TopicInfo {
             }
         };
         let partitions = name.partitions(partition_count);
-        let (limits, decision) =
-            tokio::join!(Limits::read(admin, name, &stats), batching::decide(mode, &partitions, Some((admin, &stats))));
+        let (limits, decision) = tokio::join!(
+            Box::pin(Limits::read(admin, name, &stats)),
+            batching::decide(mode, &partitions, Some((admin, &stats)))
+        );
         Ok(TopicInfo {
             name: name.clone(),
             exists: Some(exists),

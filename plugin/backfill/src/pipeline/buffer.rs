@@ -141,7 +141,7 @@ impl BatchBuffer {
     pub fn recycle(&mut self, flush: Flush) {
         for mut block in flush.blocks.into_iter().filter(|block| block.capacity() == BLOCK_BYTES) {
             // Spare blocks beyond the limit would lie idle while large messages take the same memory again.
-            if self.bytes + self.spare_blocks.len() * BLOCK_BYTES < self.policy.max_bytes + FLUSH_BYTES {
+            if self.bytes + self.spare_blocks.len() * BLOCK_BYTES < self.policy.max_bytes.saturating_add(FLUSH_BYTES) {
                 block.clear();
                 self.spare_blocks.push(block);
             }

@@ -190,7 +190,8 @@ impl Admin {
             let mut url = base.clone();
             url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(path);
             url.set_query(Some(query).filter(|query| !query.is_empty()));
-            match self.follow(method.clone(), url, body).await {
+            // Callers join many requests, whose futures would overflow the stack if they were not boxed.
+            match Box::pin(self.follow(method.clone(), url, body)).await {
                 Err(error) if !error.is::<HttpError>() => {
                     failure = Some(anyhow::anyhow!("cannot reach Pulsar's REST API at {base}: {}", error.root_cause()));
                 }

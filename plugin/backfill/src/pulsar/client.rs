@@ -24,7 +24,6 @@ use super::error::BrokerError;
 use super::options::PulsarOptions;
 use super::service_url::{host_of, is_http, is_tls, parse_urls, port_of};
 use super::topic_name::TopicName;
-use crate::tls::TlsFailure;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 20;
@@ -254,7 +253,7 @@ impl Client {
                 .map_err(|_| anyhow!("the broker does not answer the CONNECT command"))?
         };
         login.await.map_err(|error| {
-            if let Some(failure) = error.chain().find_map(TlsFailure::find) {
+            if let Some(failure) = crate::tls::advice(&error) {
                 return anyhow!("cannot connect to Pulsar at {address}: {failure}");
             }
             let advice = match is_tls(address) {

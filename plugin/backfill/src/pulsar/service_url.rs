@@ -20,10 +20,12 @@ pub fn parse_urls(text: &str) -> anyhow::Result<Vec<Url>> {
         !text.contains('@'),
         Failure::usage("a Pulsar URL cannot hold a login; use the plugin AuthenticationBasic")
     );
+    // The text is not shown, because it may be a secret that was given to the wrong flag.
     parse().ok_or_else(|| {
-        Failure::usage(format!(
-            "{text:?} is not a Pulsar URL; expected pulsar://HOST:PORT, or pulsar+ssl, http or https"
-        ))
+        Failure::usage(
+            "a URL of Pulsar (--pulsar-url, --pulsar-admin-url, or their client.conf settings) is malformed; expected \
+             pulsar://HOST:PORT, or pulsar+ssl, http or https",
+        )
     })
 }
 

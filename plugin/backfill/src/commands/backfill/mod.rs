@@ -66,7 +66,7 @@ impl Command<'_> {
         let Job { config, context, .. } = self.job;
         let (before, started) = (Counts::of(&context.progress), Instant::now());
         let mut report = json!({"table": table.to_string()});
-        let result = self.backfill_table(table.clone(), &mut report).await;
+        let result = Box::pin(self.backfill_table(table.clone(), &mut report)).await;
 
         let Counts { read, sent, failed } = Counts::of(&context.progress).since(before);
         let exit_code = Exit::of(&result).code().into();
@@ -90,7 +90,7 @@ impl Command<'_> {
     /// Returns whether there was anything to run.
     async fn backfill_table(&mut self, table: Arc<Table>, report: &mut Value) -> anyhow::Result<bool> {
         let (job @ Job { config, context, .. }, mut losses) = (self.job, 0);
-        let make_plan = || context.unless_stopped(HOW_TO_RESUME, Plan::make(job, table.clone()));
+        let make_plan = || context.unless_stopped(HOW_TO_RESUME, Box::pin(Plan::make(job, table.clone())));
         let mut plan = make_plan().await?;
         if let Some(destination) = &plan.destination {
             report["topic"] = destination.info.name.to_string().into();
@@ -127,7 +127,7 @@ impl Command<'_> {
             if losses == 0 {
                 plan.log_warnings();
             }
-            match run::run(job, &plan, workspace.journal.clone(), state).await {
+            match Box::pin(run::run(job, &plan, workspace.journal.clone(), state)).await {
                 Ok(outcome) => return self.conclude(&plan, &outcome.state, &outcome.unreadable).map(|()| true),
                 Err(error)
                     if error.downcast_ref::<Loss>().is_some_and(|loss| !loss.is_deletion)
