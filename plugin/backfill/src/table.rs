@@ -1,8 +1,8 @@
-//! A table's primary key, and pages of keys in Cassandra's own serialized form.
+//! A table's columns, and pages of rows in Cassandra's own serialized form.
 
 use std::fmt;
 
-use cql::{Partitioner, Scalar};
+use cql::{Partitioner, Scalar, Type};
 
 #[derive(Clone, Debug)]
 pub struct Table {
@@ -23,6 +23,17 @@ pub struct Table {
 pub struct KeyColumn {
     pub name: String,
     pub kind: Scalar,
+}
+
+/// A column outside the primary key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ValueColumn {
+    pub name: String,
+    pub is_static: bool,
+    /// The type's name in CQL.
+    pub cql_type: String,
+    /// This is `None` for a counter, and for a type that is or holds a custom one.
+    pub kind: Option<Type>,
 }
 
 impl KeyColumn {
@@ -161,10 +172,31 @@ impl Keys {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rows {
     pub keys: Keys,
+    /// A record of the selected values for each key, or no records in a page of keys alone.
+    pub values: Keys,
+}
+
+impl Rows {
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    pub fn byte_len(&self) -> usize {
+        self.keys.byte_len() + self.values.byte_len()
+    }
+
+    pub fn truncate(&mut self, count: usize) {
+        self.keys.truncate(count);
+        self.values.truncate(count);
+    }
 }
 
 impl From<Keys> for Rows {
     fn from(keys: Keys) -> Rows {
-        Rows { keys }
+        Rows { keys, values: Keys::default() }
     }
 }

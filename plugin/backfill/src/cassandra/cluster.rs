@@ -1,9 +1,11 @@
 //! A connected cluster, and the keyspaces and tables in it.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, bail};
 use cql::Partitioner;
+use engine::Locked;
 use scylla::deserialize::row::DeserializeRow;
 use scylla::serialize::row::SerializeRow;
 use scylla::statement::Statement;
@@ -13,10 +15,10 @@ use tokio::sync::watch;
 use super::error::{QueryError, retry_briefly};
 use super::login::Login;
 use super::options::CassandraOptions;
-use super::schema::{TableSchema, find_name};
+use super::schema::{Layout, TableSchema, UserType, find_name};
 use super::statement::select;
 use super::topology::Topology;
-use crate::table::Table;
+use crate::table::{Table, ValueColumn};
 
 const SYSTEM_TABLES_UNREADABLE: &str = "cannot read Cassandra's system tables";
 
@@ -26,14 +28,22 @@ pub struct Cluster {
     pub options: CassandraOptions,
     partitioner: Option<Partitioner>,
     topology: watch::Receiver<Arc<Topology>>,
+    /// The layout that [`Cluster::value_columns`] last saw for each table id. A schema guard starts from it.
+    described: Mutex<HashMap<String, Layout>>,
 }
 
 impl Cluster {
     pub async fn connect(options: &CassandraOptions, login: Option<Login>) -> anyhow::Result<Cluster> {
         let topology = Topology::watch(options, login).await?;
         let datacenter = topology.borrow().datacenter.clone();
-        let cluster =
-            Cluster { name: String::new(), datacenter, options: options.clone(), partitioner: None, topology };
+        let cluster = Cluster {
+            name: String::new(),
+            datacenter,
+            options: options.clone(),
+            partitioner: None,
+            topology,
+            described: Mutex::default(),
+        };
         let local = cluster.select("SELECT cluster_name, partitioner FROM system.local", ()).await?.pop();
         let (name, partitioner): (String, String) = local.context("Cassandra's system.local table is empty")?;
         Ok(Cluster { name, partitioner: Partitioner::from_class_name(&partitioner), ..cluster })
@@ -65,6 +75,28 @@ impl Cluster {
         let schema =
             schema.context(SYSTEM_TABLES_UNREADABLE)?.with_context(|| format!("{keyspace}.{name} was dropped"))?;
         schema.table(keyspace, &name, tables.contains(&(name.clone(), true)), self.partitioner)
+    }
+
+    /// The columns outside the primary key: the regular ones by name, and then the static ones.
+    pub async fn value_columns(&self, table: &Table) -> anyhow::Result<Vec<ValueColumn>> {
+        let topology = self.topology();
+        let (session, keyspace) = (&topology.session, &table.keyspace);
+        let read = || async {
+            let Some(TableSchema { columns, .. }) = TableSchema::read(session, None, keyspace, &table.name).await?
+            else {
+                return Ok(None);
+            };
+            Ok(Some(Layout { user_types: UserType::read(session, None, keyspace, &columns).await?, columns }))
+        };
+        let layout = retry_briefly(read).await.context(SYSTEM_TABLES_UNREADABLE)?;
+        let layout = layout.with_context(|| format!("{table} was dropped"))?;
+        let columns = layout.value_columns(keyspace);
+        self.described.locked().insert(table.id.clone(), layout);
+        Ok(columns)
+    }
+
+    pub(super) fn described_layout(&self, table: &Table) -> Option<Layout> {
+        self.described.locked().get(&table.id).cloned()
     }
 
     async fn refuse_view(&self, keyspace: &str, typed: &str) -> anyhow::Result<()> {

@@ -1,8 +1,11 @@
-//! Guesses a table's size from Cassandra's statistics and one page of keys.
+//! Guesses a table's size from Cassandra's statistics and one page of rows.
 
 use super::error::{ErrorKind, kind_of};
+use super::page::Reply;
+use super::page_size;
 use super::query::RangeQuery;
-use crate::table::Keys;
+use super::statement::Coordinator;
+use crate::table::Rows;
 use crate::token_range::TokenRange;
 
 const SAMPLE_ROWS: u32 = 200;
@@ -15,7 +18,7 @@ pub struct Estimate {
     pub rows: Option<u64>,
     /// This is false when `rows` rests on the sample alone, which a few large partitions can put far off.
     pub from_statistics: bool,
-    pub sample: Keys,
+    pub sample: Rows,
 }
 
 impl Estimate {
@@ -23,19 +26,19 @@ impl Estimate {
     pub async fn of(query: &RangeQuery, range: &TokenRange) -> anyhow::Result<Estimate> {
         let table = &query.table;
         let node = query.cluster.topology().coordinator(range.start, 0);
-        let page = match query.fetch(range, SAMPLE_ROWS, node).await {
+        let page = match read_sample(query, range, node).await {
             Ok(page) => page,
             Err(error) if matches!(kind_of(&error), Some(ErrorKind::Unauthorized | ErrorKind::Invalid)) => {
                 return Err(query.guard.explain(error.context(format!("cannot read {table}")), node).await);
             }
             Err(_) => return Ok(Estimate::default()),
         };
-        let sample = page.keys;
-        let (Some(_), Some(last)) = (page.paging_state, sample.last()) else {
+        let sample = page.rows;
+        let (Some(_), Some(last)) = (page.paging_state, sample.keys.last()) else {
             return Ok(Estimate { rows: Some(sample.len() as u64), from_statistics: true, sample });
         };
 
-        let mut partitions: Vec<_> = sample.iter().map(|key| key.prefix(table.partition_columns)).collect();
+        let mut partitions: Vec<_> = sample.keys.iter().map(|key| key.prefix(table.partition_columns)).collect();
         partitions.dedup();
         let rows_per_partition = sample.len() as f64 / partitions.len() as f64;
         let by_statistics = statistics(query).await.map(|Statistics { partitions_per_token, mean_bytes }| {
@@ -46,6 +49,19 @@ impl Estimate {
             .map(|token| sample.len() as f64 * range.width() as f64 / token.abs_diff(range.start).max(1) as f64);
         let rows = by_statistics.or(by_sample).map(|rows| rows as u64);
         Ok(Estimate { rows, from_statistics: by_statistics.is_some(), sample })
+    }
+}
+
+/// Reads the range's first rows, and then more of them for as long as they prove to be small.
+async fn read_sample(query: &RangeQuery, range: &TokenRange, node: Coordinator) -> anyhow::Result<Reply> {
+    let mut asked = page_size::first(query.has_values).min(SAMPLE_ROWS);
+    loop {
+        let reply = query.fetch(range, asked, node).await?;
+        let fitting = page_size::after(&reply.rows, asked, query.has_values).min(SAMPLE_ROWS);
+        if reply.paging_state.is_none() || fitting < 2 * asked {
+            return Ok(reply);
+        }
+        asked = fitting;
     }
 }
 

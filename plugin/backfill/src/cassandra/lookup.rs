@@ -12,7 +12,6 @@ use scylla::statement::prepared::PreparedStatement;
 
 use super::cluster::Cluster;
 use super::error::{ErrorKind, QueryError, is_final, kind_of};
-use super::schema::Column;
 use super::schema_guard::SchemaGuard;
 use super::statement::{Coordinator, keys_of, pinned_to, select_key_by_prefix};
 use crate::table::{Key, KeyColumn, Keys, Table};
@@ -36,7 +35,7 @@ pub struct Lookup {
 
 impl Lookup {
     pub async fn prepare(cluster: Arc<Cluster>, table: Arc<Table>, max_stall: Duration) -> anyhow::Result<Lookup> {
-        let guard = SchemaGuard::new(cluster.clone(), table.clone(), Column::is_key).await?;
+        let guard = SchemaGuard::new(cluster.clone(), table.clone(), None).await?;
         let by_first = async |count: usize| {
             let statement = cluster.prepare(&select_key_by_prefix(&table, count)).await?;
             let nodes: Vec<Coordinator> = cluster.topology().ring.walk(0).map(Some).chain([None]).collect();

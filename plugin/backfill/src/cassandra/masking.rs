@@ -1,6 +1,8 @@
 //! Dynamic data masking, in Cassandra 5. A role without UNMASK reads a stand-in such as `****`, and the reply does not
 //! say so.
 
+use std::time::Duration;
+
 use anyhow::Context;
 use scylla::client::session::Session;
 
@@ -11,6 +13,7 @@ use super::statement::{
 use crate::table::{Key, Keys, Table};
 
 const NO_VALUES: Key<'_> = Key(&[]);
+const DEFAULT_PERMISSIONS_VALIDITY: Duration = Duration::from_secs(2);
 
 /// Asks one node about one table.
 pub struct Masking<'a> {
@@ -53,6 +56,20 @@ impl Masking<'_> {
             Err(error) if error.downcast_ref().is_some_and(is_unchecked) => Ok(true),
             listed => listed.with_context(|| format!("cannot see whether the role has UNMASK on {}", self.table)),
         }
+    }
+
+    /// How long the node caches a role's permissions.
+    pub async fn permissions_validity(&self) -> Duration {
+        let query = "SELECT value FROM system_views.settings WHERE name = 'permissions_validity'";
+        let setting = select::<(String,)>(self.session, statement_for(self.node, query), ()).await;
+        let validity = setting.ok().and_then(|rows| rows.first()?.0.parse::<jiff::SignedDuration>().ok());
+        validity.map(|validity| validity.unsigned_abs()).unwrap_or_else(|| {
+            tracing::warn!(
+                "cannot read permissions_validity from system_views.settings; if it is longer than \
+                 {DEFAULT_PERMISSIONS_VALIDITY:?} and UNMASK was granted only just now, masked values may be read"
+            );
+            DEFAULT_PERMISSIONS_VALIDITY
+        })
     }
 
     /// Whether the table's first key comes back masked, as it does for a while after UNMASK is granted, because each

@@ -1,4 +1,4 @@
-//! Cassandra: connecting, reading the schema, and scanning primary keys.
+//! Cassandra: connecting, reading the schema, and scanning rows.
 
 mod astra;
 mod cluster;
@@ -11,6 +11,7 @@ mod masking;
 mod nodes;
 pub mod options;
 mod page;
+mod page_size;
 mod query;
 mod scan;
 mod schema;
@@ -18,6 +19,7 @@ mod schema_guard;
 mod statement;
 mod throttle;
 mod topology;
+mod type_name;
 
 pub use cluster::Cluster;
 pub use estimate::Estimate;

@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 
-use crate::table::{Key, Keys, Table};
+use crate::table::{Key, Rows, Table};
 use crate::token_range::{Base64, Cursor, TokenRange};
 
 /// Cassandra ends a paged query, as if it were complete, after this many rows.
@@ -12,14 +12,14 @@ const ROWS_PER_QUERY: u64 = 100_000_000;
 
 /// One reply to a paged query.
 pub struct Reply {
-    pub keys: Keys,
+    pub rows: Rows,
     /// This is present while the query has more to give, even if this page is empty.
     pub paging_state: Option<Base64>,
 }
 
 pub struct Page {
-    pub keys: Keys,
-    /// The part of the range of which these keys are all the rows.
+    pub rows: Rows,
+    /// The part of the range of which these are all the rows.
     pub covered: TokenRange,
     /// The part of the range that is still to be read.
     pub rest: Option<TokenRange>,
@@ -35,23 +35,23 @@ impl Page {
         range: &TokenRange,
         end: i128,
     ) -> anyhow::Result<Page> {
-        let Reply { mut keys, paging_state } = reply;
+        let Reply { mut rows, paging_state } = reply;
         let is_last = |key: Key<'_>| range.last_key.as_ref().is_some_and(|last| last.0 == key.0);
-        let last_index = keys.iter().position(is_last);
+        let last_index = rows.keys.iter().position(is_last);
         if let Some(index) = last_index {
-            keys.truncate(index + 1);
-            return Ok(Page { keys, covered: range.clone(), rest: None });
+            rows.truncate(index + 1);
+            return Ok(Page { rows, covered: range.clone(), rest: None });
         }
         let mut cursor = range.cursor.clone().unwrap_or_default();
-        cursor.rows += keys.len() as u64;
+        cursor.rows += rows.len() as u64;
         ensure!(
             cursor.rows < MAX_QUERY_ROWS,
             "{range} of {table} holds more rows than one Cassandra query returns; \
              use --restart with more --export-splits, or with a narrower --where"
         );
-        let (Some(paging_state), Some(last)) = (paging_state, keys.last()) else {
+        let (Some(paging_state), Some(last)) = (paging_state, rows.keys.last()) else {
             let (covered, rest) = range.cut(end).map_or((range.clone(), None), |(done, rest)| (done, Some(rest)));
-            return Ok(Page { keys, covered, rest });
+            return Ok(Page { rows, covered, rest });
         };
         cursor.paging_state = Some(paging_state);
         let mut covered = TokenRange { last_key: Some(Base64(last.0.to_vec())), ..range.clone() };
@@ -74,7 +74,7 @@ impl Page {
             }
         }
         rest.cursor = Some(cursor);
-        Ok(Page { keys, covered, rest: Some(rest) })
+        Ok(Page { rows, covered, rest: Some(rest) })
     }
 }
 
@@ -83,6 +83,7 @@ mod tests {
     use cql::{Partitioner, Scalar};
 
     use super::*;
+    use crate::table::Keys;
 
     /// What is left of `range` after a page with one row of `partition`, when its query has returned `rows` before.
     fn rest_after(table: &Table, mut range: TokenRange, rows: u64, partition: i32) -> anyhow::Result<TokenRange> {
@@ -90,7 +91,7 @@ mod tests {
         let mut keys = Keys::default();
         keys.push_cell(Some(&partition.to_be_bytes()));
         keys.end_key();
-        let reply = Reply { keys, paging_state: Some(Base64(vec![1])) };
+        let reply = Reply { rows: keys.into(), paging_state: Some(Base64(vec![1])) };
         Ok(Page::of(reply, table, true, &range, range.end)?.rest.unwrap())
     }
 

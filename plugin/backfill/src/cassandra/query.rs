@@ -1,4 +1,4 @@
-//! The query for the keys of a range of tokens.
+//! The query for the rows of a range of tokens.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -11,16 +11,16 @@ use scylla::statement::prepared::PreparedStatement;
 use super::cluster::Cluster;
 use super::error::{ErrorKind, QueryError};
 use super::page::{Page, Reply};
-use super::schema::Column;
 use super::schema_guard::SchemaGuard;
-use super::statement::{Coordinator, column_list, keys_of, pinned_to, select_keys};
-use crate::table::{Key, Keys, Table};
+use super::statement::{Coordinator, column_list, keys_of, pinned_to, rows_of, select_rows};
+use crate::table::{Key, Keys, Table, ValueColumn};
 use crate::token_range::{Base64, TokenRange};
 
 pub struct RangeQuery {
     pub cluster: Arc<Cluster>,
     pub table: Arc<Table>,
     pub(super) guard: SchemaGuard,
+    pub(super) has_values: bool,
     statement: PreparedStatement,
     /// The query that begins at a given partition. It is needed only without a known partitioner.
     from_partition: Option<PreparedStatement>,
@@ -31,19 +31,22 @@ pub struct RangeQuery {
 }
 
 impl RangeQuery {
+    /// With `values`, the query selects those columns too, and any change to the table or its types ends a scan.
     pub async fn prepare(
         cluster: Arc<Cluster>,
         table: Arc<Table>,
         condition: Option<&str>,
+        values: Option<&[ValueColumn]>,
     ) -> anyhow::Result<RangeQuery> {
-        let guard = SchemaGuard::new(cluster.clone(), table.clone(), Column::is_key).await?;
+        let guard = SchemaGuard::new(cluster.clone(), table.clone(), values).await?;
+        let select = select_rows(&table, values.unwrap_or_default());
         let partition = column_list(table.column_names().take(table.partition_columns));
         // The user's condition goes first, so that nothing in it can end the WHERE clause and still parse.
         let prepare = async |restriction: Option<String>, markers: usize| {
             let clauses: Vec<String> = condition.map(str::to_owned).into_iter().chain(restriction).collect();
             let filter = if clauses.is_empty() { String::new() } else { format!(" WHERE {}", clauses.join(" AND ")) };
             let filtering = if condition.is_some() { " ALLOW FILTERING" } else { "" };
-            let statement = cluster.prepare(&format!("{}{filter}{filtering}", select_keys(&table))).await;
+            let statement = cluster.prepare(&format!("{select}{filter}{filtering}")).await;
             let checked = statement.and_then(|statement| {
                 anyhow::ensure!(
                     statement.get_variable_col_specs().len() == markers,
@@ -72,6 +75,7 @@ impl RangeQuery {
             cluster,
             table,
             guard,
+            has_values: values.is_some(),
             statement,
             from_partition,
             may_list_partitions,
@@ -95,7 +99,7 @@ impl RangeQuery {
         if self.follows_tokens() { range.cut(token) } else { TokenRange::new(range.start, range.end).cut(token) }
     }
 
-    /// Reads one page. Its keys must not be used before [`SchemaGuard::check`] has passed on `node`.
+    /// Reads one page. Its rows must not be used before [`SchemaGuard::check`] has passed on `node`.
     pub(super) async fn fetch(&self, query: &TokenRange, page_size: u32, node: Coordinator) -> anyhow::Result<Reply> {
         let cursor = query.cursor.as_ref();
         let mut bounds = Keys::default();
@@ -140,7 +144,8 @@ impl RangeQuery {
             PagingStateResponse::HasMorePages { state } => state.as_bytes_slice().map(|bytes| Base64(bytes.to_vec())),
             PagingStateResponse::NoMorePages => None,
         };
-        Ok(Reply { keys: keys_of(result)?, paging_state })
+        let rows = if self.has_values { rows_of(result, self.table.columns.len())? } else { keys_of(result)?.into() };
+        Ok(Reply { rows, paging_state })
     }
 
     /// Places a reply in `range`, whose query ended at the token `end`.

@@ -9,15 +9,12 @@ use tokio::task::JoinSet;
 
 use super::error::{ErrorKind, QueryError};
 use super::page::{Page, Reply};
+use super::page_size;
 use super::query::RangeQuery;
 use super::statement::Coordinator;
 use super::throttle::LatencyThrottle;
 use crate::token_range::{Cursor, RangeId, TokenRange};
 
-/// Pages of long keys are cut down to about this size.
-const PAGE_BYTES: usize = 1 << 20;
-/// The size of a reader's first page, before the keys' length is known.
-const FIRST_PAGE_ROWS: u32 = 256;
 /// After this many failures in a row the cause is not one partition, since finding one takes at most 128 halvings.
 const MAX_FAILURE_STREAK: u32 = 200;
 /// How often a partition that a replica gave up on is tried.
@@ -100,7 +97,7 @@ impl Scan {
         });
         let reader = |_| Reader {
             shared: shared.clone(),
-            page_size: FIRST_PAGE_ROWS,
+            page_size: page_size::first(shared.scan.query.has_values),
             calm_pages: u32::MAX,
             streak: 0,
             halves: Vec::new(),
@@ -178,14 +175,14 @@ impl<S: PageSink> Reader<S> {
             };
             (attempt, task.deferred) = (0, None);
             self.unchecked.nodes.insert(node);
-            if reply.keys.is_empty() && reply.paging_state.is_some() {
+            if reply.rows.is_empty() && reply.paging_state.is_some() {
                 asked.cursor.get_or_insert_with(Cursor::default).paging_state = reply.paging_state;
                 continue;
             }
             let page = query.page_of(reply, &task.range, asked.end)?;
             let rest = page.rest.clone();
-            shared.limit.acquire(page.keys.len() as u64, page.keys.byte_len() as u64).await;
-            self.unchecked.bytes += page.keys.byte_len();
+            shared.limit.acquire(page.rows.len() as u64, page.rows.byte_len() as u64).await;
+            self.unchecked.bytes += page.rows.byte_len();
             self.unchecked.pages.push((task.id, page));
             let max_bytes = MAX_UNCHECKED_BYTES / query.cluster.options.concurrency.get() as usize;
             if self.unchecked.bytes >= max_bytes || Instant::now() >= self.next_check {
@@ -219,8 +216,7 @@ impl<S: PageSink> Reader<S> {
             calm if calm % 4 == 0 => self.page_size.saturating_mul(2),
             _ => self.page_size,
         };
-        let fitting = (PAGE_BYTES * page.keys.len()).checked_div(page.keys.byte_len());
-        self.page_size = fitting.map_or(wanted, |fitting| wanted.min(fitting as u32).max(1));
+        self.page_size = wanted.min(page_size::after(&page.rows, self.page_size, scan.query.has_values));
         Ok(page)
     }
 

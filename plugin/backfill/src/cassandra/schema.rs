@@ -7,7 +7,8 @@ use scylla::client::session::Session;
 use uuid::Uuid;
 
 use super::statement::{Coordinator, select, statement_for};
-use crate::table::{KeyColumn, Table};
+use super::type_name;
+use crate::table::{KeyColumn, Table, ValueColumn};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Column {
@@ -128,6 +129,41 @@ impl UserType {
             }
         }
         used
+    }
+}
+
+/// All that decides how the bytes of some columns are to be read.
+#[derive(Clone, Default, PartialEq)]
+pub struct Layout {
+    pub columns: Vec<Column>,
+    pub user_types: Vec<UserType>,
+}
+
+impl Layout {
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| column.is_key())
+    }
+
+    /// The regular columns by name, and then the static ones.
+    pub fn value_columns(&self, keyspace: &str) -> Vec<ValueColumn> {
+        // A COMPACT STORAGE table of key columns alone lists a hidden column of the type `empty`.
+        let columns = self.columns.iter().filter(|column| !column.is_key() && column.cql_type != "empty");
+        let value_column = |column: &Column| ValueColumn {
+            name: column.name.clone(),
+            is_static: column.kind == "static",
+            cql_type: column.cql_type.clone(),
+            kind: self.resolve(keyspace, &column.cql_type),
+        };
+        columns.map(value_column).collect()
+    }
+
+    fn resolve(&self, keyspace: &str, cql_type: &str) -> Option<cql::Type> {
+        type_name::parse(cql_type, &|name| {
+            let stored = self.user_types.iter().find(|user_type| user_type.name == name)?;
+            let fields = stored.field_names.iter().zip(&stored.field_types);
+            let fields = fields.map(|(name, kind)| Some((name.clone(), self.resolve(keyspace, kind)?)));
+            Some(cql::UserType { keyspace: keyspace.into(), name: name.into(), fields: fields.collect::<Option<_>>()? })
+        })
     }
 }
 

@@ -15,9 +15,9 @@ use scylla::client::session::Session;
 use super::cluster::Cluster;
 use super::error::{ErrorKind, QueryError, is_final, retry_briefly};
 use super::masking::Masking;
-use super::schema::{Column, TableSchema, UserType};
+use super::schema::{Layout, TableSchema, UserType};
 use super::statement::{Coordinator, qualified_name};
-use crate::table::Table;
+use crate::table::{Table, ValueColumn};
 
 /// The table is no longer the one that the run began with, so resuming the run cannot work.
 #[derive(Debug, thiserror::Error)]
@@ -34,34 +34,39 @@ enum Change {
     #[error("was dropped and created again")]
     Recreated,
     #[error("had its columns altered or renamed")]
-    Altered,
+    KeyAltered,
+    #[error("had its columns or their types altered")]
+    ValuesAltered,
 }
 
-/// All that decides how the selected columns' bytes are to be read.
-#[derive(Default, PartialEq)]
-struct Layout {
-    columns: Vec<Column>,
-    user_types: Vec<UserType>,
+impl TableChanged {
+    /// Whether the table and its key are the same, and only other columns or their types have changed.
+    pub fn is_altered(&self) -> bool {
+        matches!(self.change, Change::ValuesAltered)
+    }
 }
 
 pub struct SchemaGuard {
     cluster: Arc<Cluster>,
     table: Arc<Table>,
-    is_selected: fn(&Column) -> bool,
+    /// The names of the selected columns outside the key. With `None`, a change to such a column does no harm.
+    values: Option<Vec<String>>,
     planned: Layout,
 }
 
 impl SchemaGuard {
-    /// Records the columns for which `is_selected` holds. Changes to other columns are not noticed, and do no harm.
-    pub async fn new(
-        cluster: Arc<Cluster>,
-        table: Arc<Table>,
-        is_selected: fn(&Column) -> bool,
-    ) -> anyhow::Result<Self> {
-        let mut guard = SchemaGuard { cluster, table, is_selected, planned: Layout::default() };
+    /// Guards the key columns. With `values` it guards all columns and types, as [`Cluster::value_columns`] saw them.
+    pub async fn new(cluster: Arc<Cluster>, table: Arc<Table>, values: Option<&[ValueColumn]>) -> anyhow::Result<Self> {
+        let names = values.map(|values| values.iter().map(|column| column.name.clone()).collect());
+        let mut guard = SchemaGuard { cluster, table, values: names, planned: Layout::default() };
         let topology = guard.cluster.topology();
         let session = &topology.session;
         guard.planned = retry_briefly(|| guard.read_layout(session, None)).await?;
+        if let Some(values) = values {
+            guard.cluster.described_layout(&guard.table).map_or(Ok(()), |layout| guard.compare(&layout))?;
+            let current = guard.planned.value_columns(&guard.table.keyspace);
+            ensure!(values.iter().all(|column| current.contains(column)), guard.changed(Change::ValuesAltered));
+        }
         if let Some(column) = retry_briefly(|| guard.check_masks(session, None)).await? {
             let nodes = topology.connected_nodes().into_iter();
             try_join_all(nodes.map(|node| guard.wait_for_grant(session, Some(node), &column))).await?;
@@ -88,8 +93,14 @@ impl SchemaGuard {
         let topology = self.cluster.topology();
         // If the node has gone down since, another one knows of any change that it had applied.
         let node = node.filter(|id| topology.is_connected(*id));
-        ensure!(self.read_layout(&topology.session, node).await? == self.planned, self.changed(Change::Altered));
+        self.compare(&self.read_layout(&topology.session, node).await?)?;
         self.check_masks(&topology.session, node).await.map(drop)
+    }
+
+    fn compare(&self, layout: &Layout) -> anyhow::Result<()> {
+        ensure!(layout.key_columns().eq(self.planned.key_columns()), self.changed(Change::KeyAltered));
+        ensure!(*layout == self.planned, self.changed(Change::ValuesAltered));
+        Ok(())
     }
 
     async fn read_layout(&self, session: &Session, node: Coordinator) -> anyhow::Result<Layout> {
@@ -97,15 +108,16 @@ impl SchemaGuard {
         let schema = TableSchema::read(session, node, keyspace, name).await?;
         let TableSchema { id: stored_id, mut columns } = schema.ok_or_else(|| self.changed(Change::Dropped))?;
         ensure!(stored_id.to_string() == *id, self.changed(Change::Recreated));
-        columns.retain(self.is_selected);
+        columns.retain(|column| column.is_key() || self.values.is_some());
         Ok(Layout { user_types: UserType::read(session, node, keyspace, &columns).await?, columns })
     }
 
     /// Fails if a selected column is masked for our role. Returns a column that is masked for other roles, if any.
     async fn check_masks(&self, session: &Session, node: Coordinator) -> anyhow::Result<Option<String>> {
         let masking = Masking { session, node, table: &self.table };
-        let is_selected = |name: &String| self.planned.columns.iter().any(|column| column.name == *name);
-        let Some(column) = masking.masked_columns().await?.into_iter().find(is_selected) else { return Ok(None) };
+        let masked = masking.masked_columns().await?;
+        let mut selected = self.table.column_names().chain(self.values.iter().flatten().map(String::as_str));
+        let Some(column) = selected.find(|name| masked.iter().any(|masked| masked == name)) else { return Ok(None) };
         let (role, table) = (self.role(), &self.table);
         ensure!(
             masking.role_may_unmask(role).await?,
@@ -114,11 +126,20 @@ impl SchemaGuard {
             qualified_name(table),
             cql::quote_identifier(role)
         );
-        Ok(Some(column))
+        Ok(Some(column.to_owned()))
     }
 
     async fn wait_for_grant(&self, session: &Session, node: Coordinator, column: &str) -> anyhow::Result<()> {
         let masking = Masking { session, node, table: &self.table };
+        // A masked value, unlike a masked key, looks like any other. Only time shows that the grant is in effect.
+        if self.table.column_names().all(|name| name != column) {
+            let validity = masking.permissions_validity().await;
+            tracing::info!(
+                "Column {column} is masked, so the read waits {validity:?} for cached permissions to expire"
+            );
+            tokio::time::sleep(validity).await;
+            return Ok(());
+        }
         let is_in_effect = || async {
             let stale =
                 "UNMASK is granted, but a node's cache of permissions does not have it yet (permissions_validity)";

@@ -16,7 +16,10 @@ use scylla::statement::prepared::PreparedStatement;
 use uuid::Uuid;
 
 use super::error::{ErrorKind, QueryError};
-use crate::table::{Key, Keys, Table};
+use crate::table::{Key, Keys, Rows, Table, ValueColumn};
+
+/// A UUID and its length take this much.
+const USUAL_KEY_CELL_BYTES: usize = 20;
 
 /// The host id of the node that is to coordinate a query. `None` leaves the choice to the driver.
 pub type Coordinator = Option<Uuid>;
@@ -60,7 +63,12 @@ pub fn qualified_name(table: &Table) -> String {
 }
 
 pub fn select_keys(table: &Table) -> String {
-    format!("SELECT {} FROM {}", column_list(table.column_names()), qualified_name(table))
+    select_rows(table, &[])
+}
+
+pub fn select_rows(table: &Table, values: &[ValueColumn]) -> String {
+    let names = table.column_names().chain(values.iter().map(|column| column.name.as_str()));
+    format!("SELECT {} FROM {}", column_list(names), qualified_name(table))
 }
 
 /// The query for the first key whose first `count` columns have the bound values.
@@ -83,6 +91,23 @@ pub fn keys_of(result: QueryResult) -> anyhow::Result<Keys> {
         keys.end_key();
     }
     Ok(keys)
+}
+
+/// Reads a reply to [`select_rows`], in which each row begins with `key_cells` cells of its key.
+pub fn rows_of(result: QueryResult, key_cells: usize) -> anyhow::Result<Rows> {
+    let reply = result.into_rows_result().context("Cassandra's reply holds no rows")?;
+    let (count, bytes) = (reply.rows_num(), reply.rows_bytes_size());
+    let keys = Keys::with_capacity(count, bytes.min(count * key_cells * USUAL_KEY_CELL_BYTES));
+    let mut rows = Rows { keys, values: Keys::with_capacity(count, bytes) };
+    for row in reply.rows::<ColumnIterator<'_, '_>>()? {
+        for (index, column) in row?.enumerate() {
+            let cells = if index < key_cells { &mut rows.keys } else { &mut rows.values };
+            cells.push_cell(column?.slice.map(|slice| slice.as_slice()));
+        }
+        rows.keys.end_key();
+        rows.values.end_key();
+    }
+    Ok(rows)
 }
 
 /// Cells are bound as they are, already serialized.

@@ -2,7 +2,8 @@
 
 use cql::Scalar;
 
-use super::avro::{write_bytes, write_long};
+use super::avro::{write_datum, write_long};
+use super::datum::{Datum, nanosecond_of_day};
 use crate::table::{Key, Table};
 
 /// Why the event format cannot hold a key. The connector would read another row, or none and write a delete.
@@ -18,9 +19,6 @@ pub enum Unsendable {
     Irregular,
 }
 
-const NANOSECONDS_PER_DAY: i64 = 86_400_000_000_000;
-const UUID_TEXT_LENGTH: i64 = 36;
-
 pub fn write(table: &Table, key: Key<'_>, out: &mut Vec<u8>) -> Result<(), Unsendable> {
     write_cells(table, 0, key, out)
 }
@@ -33,7 +31,7 @@ pub fn write_cells(table: &Table, first: usize, cells: Key<'_>, out: &mut Vec<u8
             write_long(cell.is_some().into(), out);
         }
         match cell {
-            Some(value) => write_value(column.kind, value, clustering, out)?,
+            Some(value) => write_datum(datum(column.kind, value, clustering)?, out),
             None if clustering => {}
             None => return Err(Unsendable::Empty),
         }
@@ -41,64 +39,27 @@ pub fn write_cells(table: &Table, first: usize, cells: Key<'_>, out: &mut Vec<u8
     Ok(())
 }
 
+/// A key's cell as the agent sends it, if the connector can find the row by that.
+///
 /// Cassandra compares clustering values by meaning but hashes partition values by bytes, so only in a clustering
 /// column does an unusual spelling of a value name the same row as the usual one.
-fn write_value(kind: Scalar, value: &[u8], clustering: bool, out: &mut Vec<u8>) -> Result<(), Unsendable> {
-    let integer = |bytes| Some(shortest(bytes)).filter(|short| !short.is_empty() && (clustering || *short == bytes));
-    match kind {
-        Scalar::Blob => write_bytes(value, out),
-        Scalar::Text if std::str::from_utf8(value).is_ok() => write_bytes(value, out),
-        Scalar::Ascii if value.is_ascii() => write_bytes(value, out),
-        _ if value.is_empty() => return Err(Unsendable::Empty),
-        Scalar::Boolean => match fixed(value)? {
-            [byte] if byte <= 1 || clustering => out.push(byte.min(1)),
-            _ => return Err(Unsendable::Irregular),
-        },
-        Scalar::TinyInt => write_long(u8::from_be_bytes(fixed(value)?).into(), out),
-        Scalar::SmallInt => write_long(u16::from_be_bytes(fixed(value)?).into(), out),
-        Scalar::Int => write_long(i32::from_be_bytes(fixed(value)?).into(), out),
-        Scalar::BigInt | Scalar::Timestamp => write_long(i64::from_be_bytes(fixed(value)?), out),
-        Scalar::Date => write_long(i64::from(u32::from_be_bytes(fixed(value)?)) - (1 << 31), out),
-        Scalar::Time => match i64::from_be_bytes(fixed(value)?) {
-            nanoseconds if !(0..NANOSECONDS_PER_DAY).contains(&nanoseconds) => return Err(Unsendable::Irregular),
-            nanoseconds if nanoseconds % 1000 != 0 => return Err(Unsendable::FineTime),
-            nanoseconds => write_long(nanoseconds / 1000, out),
-        },
-        Scalar::Float => out.extend_from_slice(&u32::from_be_bytes(fixed(value)?).to_le_bytes()),
-        Scalar::Double => out.extend_from_slice(&u64::from_be_bytes(fixed(value)?).to_le_bytes()),
-        Scalar::Uuid | Scalar::TimeUuid => {
-            write_long(UUID_TEXT_LENGTH, out);
-            cql::text::write(Scalar::Uuid, &fixed::<16>(value)?, out);
-        }
-        Scalar::Inet => {
-            if value.len() != 4 && std::net::Ipv6Addr::from(fixed::<16>(value)?).to_ipv4_mapped().is_some() {
-                return Err(Unsendable::MappedAddress);
-            }
-            // The text is under 64 characters, so its length takes one byte.
-            let length_at = out.len();
-            out.push(0);
-            cql::text::write(kind, value, out);
-            out[length_at] = ((out.len() - length_at - 1) * 2) as u8;
-        }
-        Scalar::Varint => write_bytes(integer(value).ok_or(Unsendable::Irregular)?, out),
-        Scalar::Decimal => {
-            let (scale, unscaled) = value.split_first_chunk().ok_or(Unsendable::Irregular)?;
-            write_bytes(integer(unscaled).ok_or(Unsendable::Irregular)?, out);
-            write_long(i32::from_be_bytes(*scale).into(), out);
-        }
-        Scalar::Text | Scalar::Ascii | Scalar::Duration => return Err(Unsendable::Irregular),
+#[inline(always)]
+pub(super) fn datum(kind: Scalar, value: &[u8], clustering: bool) -> Result<Datum<'_>, Unsendable> {
+    if value.is_empty() && !matches!(kind, Scalar::Text | Scalar::Ascii | Scalar::Blob) {
+        return Err(Unsendable::Empty);
     }
-    Ok(())
-}
-
-fn fixed<const N: usize>(value: &[u8]) -> Result<[u8; N], Unsendable> {
-    value.try_into().map_err(|_| Unsendable::Irregular)
-}
-
-/// A two's-complement integer without redundant sign bytes.
-fn shortest(mut bytes: &[u8]) -> &[u8] {
-    while let [0x00, 0x00..=0x7f, ..] | [0xff, 0x80..=0xff, ..] = bytes {
-        bytes = &bytes[1..];
+    match (kind, Datum::read(kind, value).map_err(|_| Unsendable::Irregular)?) {
+        (Scalar::TinyInt, Datum::Integer(number)) => Ok(Datum::Integer(number & 0xff)),
+        (Scalar::SmallInt, Datum::Integer(number)) => Ok(Datum::Integer(number & 0xffff)),
+        (Scalar::Time, Datum::Integer(micros)) if nanosecond_of_day(value) != Ok(micros * 1000) => {
+            Err(Unsendable::FineTime)
+        }
+        (_, Datum::Inet(address)) if address.len() != value.len() => Err(Unsendable::MappedAddress),
+        (Scalar::Duration, _) => Err(Unsendable::Irregular),
+        (_, datum) if clustering => Ok(datum),
+        (Scalar::Boolean, _) if value[0] > 1 => Err(Unsendable::Irregular),
+        (Scalar::Varint, Datum::Bytes(shortest)) if shortest.len() != value.len() => Err(Unsendable::Irregular),
+        (_, Datum::Decimal { unscaled, .. }) if unscaled.len() + 4 != value.len() => Err(Unsendable::Irregular),
+        (_, datum) => Ok(datum),
     }
-    bytes
 }

@@ -9,7 +9,7 @@ use pulsar::proto::{KeyValue, Schema, schema};
 use serde_json::Value;
 
 use super::avro::{self, AvroType};
-use crate::table::Table;
+use crate::table::{Key, Table};
 
 /// Writes the types of one Avro schema, in which a named type is defined once and referred to after that.
 #[derive(Default)]
@@ -84,12 +84,15 @@ pub fn key_difference(stored: &Schema, ours: &Schema) -> Option<String> {
     (stored != ours).then(|| format!("its key is ({}), and the table's is ({})", stored.join(", "), ours.join(", ")))
 }
 
+/// The key's and the value's text in a KeyValue schema.
+pub fn halves(schema: &Schema) -> Option<[&[u8]; 2]> {
+    let mut halves = Key(&schema.schema_data).cells();
+    Some([halves.next()??, halves.next()??])
+}
+
 fn key_fields(schema: &Schema) -> Vec<String> {
-    let half = schema
-        .schema_data
-        .split_first_chunk()
-        .and_then(|(length, rest)| rest.get(..u32::from_be_bytes(*length) as usize));
-    let record: Value = serde_json::from_slice(half.unwrap_or_default()).unwrap_or_default();
+    let key = Key(&schema.schema_data).cells().next().flatten();
+    let record: Value = serde_json::from_slice(key.unwrap_or_default()).unwrap_or_default();
     let fields = record["fields"].as_array().into_iter().flatten();
     fields
         .map(|field| format!("{} {}", field["name"].as_str().unwrap_or_default(), type_name(&field["type"])))

@@ -34,7 +34,8 @@ pub async fn print(job: &Job, plan: &Plan) -> anyhow::Result<()> {
         ("Run", describe(&start)),
     ];
     lines.extend(plan.destination.iter().flat_map(topic_lines));
-    let sample = plan.estimate.sample.iter().take(if config.selection.condition.is_some() { 0 } else { SAMPLE_KEYS });
+    let sample =
+        plan.estimate.sample.keys.iter().take(if config.selection.condition.is_some() { 0 } else { SAMPLE_KEYS });
     for (index, key) in sample.enumerate() {
         let text = String::from_utf8_lossy(&user_keys::lines(table, [(key, None)])).into_owned();
         // A key is the user's text, and must not steer their terminal.

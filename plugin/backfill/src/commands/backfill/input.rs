@@ -124,7 +124,7 @@ impl CountingSink {
 impl PageSink for CountingSink {
     async fn accept(&self, id: RangeId, page: Page) -> anyhow::Result<()> {
         let (covered, rest) = (Input::Scan(page.covered), page.rest.map(Input::Scan));
-        self.take(InputPage { id, rows: page.keys.into(), missing: Keys::default(), covered, rest }).await
+        self.take(InputPage { id, rows: page.rows, missing: Keys::default(), covered, rest }).await
     }
 
     fn split(&self, id: RangeId, first: &TokenRange, second: &TokenRange) -> RangeId {

@@ -39,7 +39,7 @@ impl Plan {
     pub async fn make(job: &Job, table: Arc<Table>) -> anyhow::Result<Plan> {
         let (config, selection) = (&job.config, &job.config.selection);
         let (format, range) = (Arc::new(EventFormat::new(table.clone())?), selection.range(&table)?);
-        let prepare = |condition| RangeQuery::prepare(job.cluster.clone(), table.clone(), condition);
+        let prepare = |condition| RangeQuery::prepare(job.cluster.clone(), table.clone(), condition, None);
         let query = Arc::new(prepare(selection.condition.as_deref()).await?);
         let estimate = async {
             match range.as_ref().filter(|_| selection.keys_from.is_none()) {
@@ -101,7 +101,7 @@ impl Plan {
     /// The size of the export files, before any compression.
     pub fn export_bytes(&self, config: &Config) -> Option<u64> {
         let Estimate { rows, sample, .. } = &self.estimate;
-        let sample_bytes = config.export_format.dialect.lines(&self.table, sample).text.len();
+        let sample_bytes = config.export_format.dialect.lines(&self.table, &sample.keys).text.len();
         Some(((*rows)? as f64 * sample_bytes as f64 / sample.len().max(1) as f64) as u64)
     }
 
@@ -128,7 +128,7 @@ impl Plan {
 
 fn requirements(format: &dyn Format, estimate: &Estimate, config: &Config) -> TopicRequirements {
     let (template, mut sample) = (format.template(), Vec::new());
-    format.encode(&estimate.sample.clone().into(), &mut sample);
+    format.encode(&estimate.sample, &mut sample);
     let sample_bytes: u64 = Message::all(&sample).map(|message| template.stored_bytes(message)).sum();
     let rows = estimate.rows.unwrap_or(0).saturating_mul(config.selection.shard.count().into());
     TopicRequirements {

@@ -197,16 +197,16 @@ impl PageSink for TableKeys {
             bytes.clear();
             avro::write(&self.table, key, &mut bytes).ok().map(|()| difference::hash(&bytes))
         };
-        let hashes: Vec<_> = page.keys.iter().map(hash).collect();
+        let hashes: Vec<_> = page.rows.keys.iter().map(hash).collect();
         let (spill, unsendable, tokens) = &mut *self.spill.locked();
-        for (key, hash) in page.keys.iter().zip(hashes) {
+        for (key, hash) in page.rows.keys.iter().zip(hashes) {
             match hash {
                 Some(hash) => spill.add(hash, key.0)?,
                 None => *unsendable += 1,
             }
         }
         *tokens += page.rest.map_or(page.covered.end, |rest| rest.start).abs_diff(page.covered.start) as f64;
-        self.read.add(page.keys.len() as u64);
+        self.read.add(page.rows.keys.len() as u64);
         self.read.set_share(*tokens / self.tokens);
         Ok(())
     }
@@ -220,7 +220,7 @@ impl PageSink for TableKeys {
 async fn read_table(job: &Job, table: &Arc<Table>, spill: Spill) -> anyhow::Result<(Spill, u64)> {
     let options = &job.config;
     let query = Arc::new(
-        RangeQuery::prepare(job.cluster.clone(), table.clone(), options.selection.condition.as_deref()).await?,
+        RangeQuery::prepare(job.cluster.clone(), table.clone(), options.selection.condition.as_deref(), None).await?,
     );
     let Some(range) = options.selection.range(table)? else { return Ok((spill, 0)) };
     let ranges = Shard::all(options.cassandra.splits.get()).filter_map(|shard| Some((0, range.part(shard)?))).collect();
