@@ -35,6 +35,9 @@ pub struct Manifest {
     pub range: KeyRange,
     pub families_crc32c: u32,
     pub parts: BTreeMap<String, Contents>,
+    /// The rows that Bigtable would not serve, each key as `--start-row` takes it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped_rows: Vec<String>,
 }
 
 impl Manifest {
@@ -45,6 +48,21 @@ impl Manifest {
         let bound = |flag, key: &[u8]| (!key.is_empty()).then(|| format!("{flag} {}", quoted(key)));
         let versions = self.max_versions.map(|count| format!("--max-versions {count}"));
         [bound("--start-row", &self.range.start), bound("--stop-row", &self.range.end), versions].into_iter().flatten()
+    }
+
+    /// A message for each row that the backup lacks.
+    pub fn describe_skipped_rows(&self, table: &str) -> impl Iterator<Item = String> {
+        self.skipped_rows.iter().map(move |key| format!("the row {key} of {table} was too large for Bigtable to serve"))
+    }
+
+    pub async fn write(&self, table: &Bucket) -> anyhow::Result<()> {
+        let bytes = serde_json::to_vec_pretty(self)?;
+        ensure!(
+            bytes.len() <= MAX_MANIFEST_BYTES,
+            "{} has too many parts for an import to read; export it in pieces, with --start-row and --stop-row",
+            table.location
+        );
+        table.put(MANIFEST, bytes).await
     }
 
     pub async fn read(table: &Bucket) -> anyhow::Result<Option<Manifest>> {
@@ -79,6 +97,8 @@ pub struct Table {
     pub strays: Vec<String>,
     /// What the export was told to leave out.
     pub omissions: Vec<String>,
+    /// A message for each row that the export could not read.
+    pub skipped_rows: Vec<String>,
 }
 
 impl Backup {
@@ -142,10 +162,11 @@ impl Backup {
             expected: None,
         };
         let mut parts: Vec<Part> = files.iter().filter(|(name, _)| is_part(name)).map(part).collect();
-        let (mut problems, mut strays, mut omissions) = (Vec::new(), Vec::new(), Vec::new());
+        let [mut problems, mut strays, mut omissions, mut skipped_rows]: [Vec<String>; 4] = Default::default();
         match Manifest::read(&folder).await {
             Ok(Some(manifest)) => {
                 omissions.extend(manifest.export_flags().map(|flag| format!("{name} was exported with {flag}")));
+                skipped_rows.extend(manifest.describe_skipped_rows(name));
                 if manifest.families_crc32c != crc32c::crc32c(&pickle) {
                     problems.push(format!("{} has another checksum than the manifest says", url(&pickle_name)));
                 }
@@ -166,7 +187,7 @@ impl Backup {
             Ok(None) => problems.extend(gap(&parts).map(|gap| format!("{} {gap}", folder.location))),
             Err(error) => problems.push(format!("{error:#}")),
         }
-        Ok(Table { name: name.to_owned(), families, parts, problems, strays, omissions })
+        Ok(Table { name: name.to_owned(), families, parts, problems, strays, omissions, skipped_rows })
     }
 }
 

@@ -21,7 +21,8 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ClientConfigKey, Error, ObjectStore, ObjectStoreExt, PutMode, StaticCredentialProvider};
 
-use crate::environment::{EMULATOR_VARIABLE, variable};
+use crate::credentials::{Credentials, FILE_VARIABLE};
+use crate::environment::{EMULATOR_VARIABLE, endpoint, variable};
 use crate::names::parse_id;
 
 /// The least that GCS and S3 take as a piece of an upload.
@@ -221,19 +222,23 @@ impl Bucket {
 }
 
 fn gcs() -> anyhow::Result<GoogleCloudStorageBuilder> {
-    let timeout = GoogleConfigKey::Client(ClientConfigKey::Timeout);
+    let at = |url: &str| {
+        GoogleCloudStorageBuilder::new()
+            .with_base_url(url.trim_end_matches('/'))
+            .with_config(GoogleConfigKey::Client(ClientConfigKey::AllowHttp), url.starts_with("http:").to_string())
+            .with_config(GoogleConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT)
+    };
     if let Some(host) = variable("STORAGE_EMULATOR_HOST") {
         let url = if host.contains("://") { host } else { format!("http://{host}") };
         let token = StaticCredentialProvider::new(GcpCredential { bearer: "emulator".to_owned() });
-        let gcs = GoogleCloudStorageBuilder::new().with_base_url(url.trim_end_matches('/'));
-        let gcs = gcs.with_config(GoogleConfigKey::Client(ClientConfigKey::AllowHttp), "true");
-        return Ok(gcs.with_credentials(Arc::new(token)));
+        return Ok(at(&url).with_credentials(Arc::new(token)));
     }
-    if variable(EMULATOR_VARIABLE).is_some() && variable("GOOGLE_APPLICATION_CREDENTIALS").is_none() {
+    if variable(EMULATOR_VARIABLE).is_some() && variable(FILE_VARIABLE).is_none() {
         return Err(Failure::usage(format!(
             "{EMULATOR_VARIABLE} turns off the search for credentials; to use GCS with it, set \
-             GOOGLE_APPLICATION_CREDENTIALS or STORAGE_EMULATOR_HOST"
+             {FILE_VARIABLE} or STORAGE_EMULATOR_HOST"
         )));
     }
-    Ok(GoogleCloudStorageBuilder::from_env().with_config(timeout, REQUEST_TIMEOUT))
+    let url = endpoint("BIGTABLE_BACKUP_GCS_ENDPOINT", "https://storage.googleapis.com")?;
+    Ok(at(&url).with_credentials(Arc::new(Credentials::find()?)))
 }

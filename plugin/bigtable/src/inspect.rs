@@ -50,7 +50,7 @@ pub async fn verify(Verify { storage, folder, .. }: Verify, context: &Context) -
         match backup.table(name).await {
             Ok(table) => {
                 table.omissions.iter().for_each(|omission| tracing::warn!("{omission}"));
-                problems.extend(table.problems.into_iter().chain(table.strays));
+                problems.extend(table.problems.into_iter().chain(table.strays).chain(table.skipped_rows));
                 parts.extend(table.parts);
             }
             Err(error) => problems.push(format!("{error:#}")),

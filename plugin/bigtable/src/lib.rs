@@ -8,6 +8,7 @@
 mod backup;
 mod bucket;
 mod cli;
+mod credentials;
 mod environment;
 mod export;
 pub mod format;

@@ -6,21 +6,24 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use engine::journal::State;
 use engine::units::{HumanBytes, counted};
 use engine::{Context, Failure};
 use serde::{Deserialize, Serialize};
 
-use crate::backup::{MANIFEST, MARKER, Manifest, families_file, is_part};
+use crate::backup::{MARKER, Manifest, families_file, is_part};
 use crate::bucket::Bucket;
 use crate::cli::{self, Step};
-use crate::format::families;
+use crate::format::families::{self, Families};
+use crate::format::row::{MAX_CELLS, Row};
+use crate::inspect::report_problems;
 use crate::journal::JobJournal;
+use crate::keys::quoted;
 use crate::part::{Contents, PartWriter};
 use crate::service::{Scan, Service};
 use crate::work::{Transfer, in_parallel, share_of};
-use plan::Plan;
+use plan::{Plan, TablePlan};
 
 const PLAN: &str = "plan";
 
@@ -29,6 +32,9 @@ const PLAN: &str = "plan";
 struct Receipt {
     file: String,
     contents: Contents,
+    /// See [`Manifest::skipped_rows`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    skipped_rows: Vec<String>,
 }
 
 impl State for Receipt {
@@ -105,6 +111,20 @@ async fn resume_or_begin(
     Ok(plan)
 }
 
+/// Refuses a row that an import would refuse.
+fn check_importable(row: &Row, families: &Families) -> anyhow::Result<()> {
+    ensure!(row.cells.len() <= MAX_CELLS, "it has more than {MAX_CELLS} cells; --max-versions exports fewer");
+    ensure!(row.cells.iter().all(|cell| cell.millis >= 0), "it has a negative timestamp");
+    for cells in row.cells.chunk_by(|a, b| a.family == b.family) {
+        ensure!(
+            str::from_utf8(cells[0].family).is_ok_and(|family| families.contains_key(family)),
+            "its family {} was created after the export began; run the export again, which begins a new backup",
+            cells[0].family.escape_ascii()
+        );
+    }
+    Ok(())
+}
+
 impl Export {
     fn receipt_name(&self, table: &str, index: usize) -> String {
         format!("{}/{table}/{index}", self.plan.folder)
@@ -127,7 +147,7 @@ impl Export {
         if self.journal.get::<Receipt>(&receipt_name).await?.is_some() {
             return Ok(());
         }
-        let (folder, ranges) = (self.folder.folder(table)?, &self.plan.tables[table].ranges);
+        let (folder, TablePlan { families, ranges }) = (self.folder.folder(table)?, &self.plan.tables[table]);
         let mut file = format!("part-{index:05}-of-{:05}", ranges.len());
         let is_shard = self.options.job.shard.is_some();
         if is_shard {
@@ -139,6 +159,8 @@ impl Export {
         while let Some(rows) = scan.next_rows().await? {
             for merged in rows {
                 let row = merged.row();
+                check_importable(&row, families)
+                    .with_context(|| format!("cannot export the row {} of {table}", quoted(row.key)))?;
                 let bytes = row.cells.iter().map(|cell| cell.size(row.key)).sum();
                 self.transfer.limit.acquire(1, bytes).await;
                 writer.write(&row).await?;
@@ -146,7 +168,8 @@ impl Export {
             }
         }
         let contents = writer.finish().await?;
-        self.journal.put_new(&receipt_name, &Receipt { file: file.clone(), contents }).await?;
+        let skipped_rows = scan.skipped_rows.iter().map(|key| quoted(key)).collect();
+        self.journal.put_new(&receipt_name, &Receipt { file: file.clone(), contents, skipped_rows }).await?;
         if is_shard && !self.is_chosen(&folder, &file, &receipt_name).await? {
             folder.remove(&file).await?;
         }
@@ -164,13 +187,15 @@ impl Export {
     }
 
     async fn finish(self: &Arc<Self>, context: &Context) -> anyhow::Result<()> {
-        let (mut rows, mut bytes) = (0, 0);
+        let (mut rows, mut bytes, mut problems) = (0, 0, Vec::new());
         for (name, table) in &self.plan.tables {
-            let (folder, parts) = (self.folder.folder(name)?, self.receipts(name).await?);
+            let (folder, receipts) = (self.folder.folder(name)?, self.receipts(name).await?);
+            let skipped_rows = receipts.iter().flat_map(|receipt| receipt.skipped_rows.clone()).collect();
+            let parts: BTreeMap<_, _> = receipts.into_iter().map(|receipt| (receipt.file, receipt.contents)).collect();
             let files = folder.files().await?;
             for (file, contents) in &parts {
                 let is_there = files.get(file) == Some(&contents.bytes);
-                anyhow::ensure!(is_there, "{}/{file} is lost or changed; begin again with --restart", folder.location);
+                ensure!(is_there, "{}/{file} is lost or changed; begin again with --restart", folder.location);
                 (rows, bytes) = (rows + contents.rows, bytes + contents.bytes);
             }
             for stray in files.keys().filter(|file| is_part(file) && !parts.contains_key(*file)) {
@@ -188,28 +213,29 @@ impl Export {
                 range: self.options.job.range()?,
                 families_crc32c: crc32c::crc32c(&pickle),
                 parts,
+                skipped_rows,
             };
-            folder.put(MANIFEST, serde_json::to_vec_pretty(&manifest)?).await?;
+            manifest.write(&folder).await?;
+            problems.extend(manifest.describe_skipped_rows(name));
         }
         self.folder.put(MARKER, Vec::new()).await?;
         self.journal.remove(PLAN).await?;
         self.journal.remove_folder("").await?;
         let (rows, bytes, place) = (counted(rows, "row"), HumanBytes(bytes), &self.folder.location);
         context.console.print(format_args!("Exported {rows} ({bytes} of files) to {place}"));
-        Ok(())
+        report_problems(context, &problems, "the backup lacks rows")
     }
 
-    async fn receipts(self: &Arc<Self>, table: &str) -> anyhow::Result<BTreeMap<String, Contents>> {
+    async fn receipts(self: &Arc<Self>, table: &str) -> anyhow::Result<Vec<Receipt>> {
         let tasks = (0..self.plan.tables[table].ranges.len()).map(|index| {
             let (export, name) = (Arc::clone(self), self.receipt_name(table, index));
             async move {
                 let receipt: Option<Receipt> = export.journal.get(&name).await?;
-                let receipt = receipt.with_context(|| {
+                receipt.with_context(|| {
                     format!("the part {name} is not done; run every shard again: those that are done end at once")
-                })?;
-                Ok((receipt.file, receipt.contents))
+                })
             }
         });
-        Ok(in_parallel(self.options.job.storage.concurrency, tasks).await?.into_iter().collect())
+        in_parallel(self.options.job.storage.concurrency, tasks).await
     }
 }

@@ -12,6 +12,7 @@ use crate::bucket::Bucket;
 use crate::cli::Job;
 use crate::format::families::{self, Families};
 use crate::keys::KeyRange;
+use crate::names::parse_id;
 use crate::service::{self, Service, admin};
 
 /// The part of a table's stored size that goes into one file, and so the most that a kill makes a worker repeat.
@@ -65,14 +66,27 @@ impl Plan {
 }
 
 pub async fn plan_tables(job: &Job, service: &Service) -> anyhow::Result<BTreeMap<String, TablePlan>> {
-    let (existing, mut tables) = (admin::tables(service).await?, BTreeMap::new());
+    let (mut existing, mut tables) = (admin::existing(service, &job.tables).await?, BTreeMap::new());
+    if job.tables.is_empty() {
+        existing = admin::tables(service).await?;
+    } else if !job.tables.iter().all(|name| existing.contains(name)) {
+        // The list only serves to suggest a name, so a role that may not see it loses nothing else.
+        existing.extend(admin::tables(service).await.unwrap_or_default());
+    }
     let workers = usize::from(job.storage.concurrency) * job.share().count() as usize;
     for table in job.choose(existing.iter().map(String::as_str).collect(), &job.instance.name())? {
         let families = admin::families(service, table).await?;
+        let families = families.and_then(|families| check_importable(table, &families).map(|()| families));
         let families = families.with_context(|| format!("cannot export {table}; leave it out with --tables"))?;
         let sample = service::sample_keys(service, table).await?;
         let ranges = job.range()?.split(sample.keys, workers.max(sample.bytes.div_ceil(PART_BYTES) as usize));
         tables.insert(table.to_owned(), TablePlan { families, ranges });
     }
     Ok(tables)
+}
+
+/// Applies the checks that an import will make.
+fn check_importable(table: &str, families: &Families) -> anyhow::Result<()> {
+    parse_id(table).map_err(anyhow::Error::msg)?;
+    families::decode(&families::encode(families)).map(drop).context("an import would refuse its .families file")
 }

@@ -8,7 +8,7 @@ use super::protobuf::Value::{Bytes, Message, Number};
 use super::protobuf::{self, Field};
 
 /// A tiny message can stand for a large `Cell`, so the size limit alone would not bound memory.
-const MAX_CELLS: usize = 20_000_000;
+pub const MAX_CELLS: usize = 20_000_000;
 const CELLS_FIELD: u32 = 1;
 /// The fields `stale` and `partial`, both false, as HBase writes them.
 const TRAILER: [Field; 2] = [(4, Number(0)), (5, Number(0))];

@@ -37,10 +37,15 @@ pub async fn run(options: cli::Import, context: &Context) -> anyhow::Result<()> 
     let backup = Backup::open(&bucket, &options.folder.backup_gcs_dir).await?;
     let (sources, mut problems) = sources(&options, &backup).await?;
     let is_whole = problems.is_empty();
+    problems.extend(sources.iter().flat_map(|(_, source)| source.skipped_rows.clone()));
     let journal = JobJournal::open(job, &bucket, "import", &backup.folder.location.to_string())?;
     let service = Service::connect(job).await?;
 
-    let (existing, mut targets) = (admin::tables(&service).await?, Vec::new());
+    let existing = match job.tables[..] {
+        [] => admin::tables(&service).await?,
+        _ => admin::existing(&service, sources.iter().map(|(name, _)| name)).await?,
+    };
+    let mut targets = Vec::new();
     for (name, source) in sources {
         match Target::find(name.clone(), source, &existing, &service, &journal).await? {
             Some(target) => targets.push(target),

@@ -11,7 +11,7 @@ use bigtable_admin::google::bigtable::admin::v2::{
 use bytes::Bytes;
 use tonic::{Code, Response};
 
-use super::Service;
+use super::client::{Failed, Service};
 use crate::format::families::{Families, Rule};
 
 pub async fn tables(service: &Service) -> anyhow::Result<BTreeSet<String>> {
@@ -31,14 +31,33 @@ pub async fn tables(service: &Service) -> anyhow::Result<BTreeSet<String>> {
     }
 }
 
-/// The table's families, or why the files cannot describe them.
-pub async fn families(service: &Service, table: &str) -> anyhow::Result<anyhow::Result<Families>> {
+/// Those of these tables that exist. Unlike [`tables`], this needs no right on the instance.
+pub async fn existing<'a>(
+    service: &Service,
+    names: impl IntoIterator<Item = &'a String>,
+) -> anyhow::Result<BTreeSet<String>> {
+    let mut found = BTreeSet::new();
+    for name in names {
+        match describe(service, name).await {
+            Err(error) if error.downcast_ref().is_some_and(|Failed(status)| status.code() == Code::NotFound) => {}
+            described => found.extend(Some(described.map(|_| name.clone())?)),
+        }
+    }
+    Ok(found)
+}
+
+async fn describe(service: &Service, table: &str) -> anyhow::Result<Table> {
     let attempt = || async {
         let message = GetTableRequest { name: service.table_name(table), ..Default::default() };
         let request = service.request(&format!("name={}", message.name), message).await?;
         Client::new(service.admin.clone()).get_table(request).await
     };
-    let families = service.call(&format!("describe {table}"), attempt).await?.column_families;
+    service.call(&format!("describe {table}"), attempt).await
+}
+
+/// Returns the table's families. The inner error says why the files cannot describe them.
+pub async fn families(service: &Service, table: &str) -> anyhow::Result<anyhow::Result<Families>> {
+    let families = describe(service, table).await?.column_families;
     let convert = |(name, family): (String, ColumnFamily)| {
         let aggregates = matches!(family.value_type.and_then(|of| of.kind), Some(Kind::AggregateType(_)));
         ensure!(!aggregates, "{name} is an aggregate family, which these files cannot describe");

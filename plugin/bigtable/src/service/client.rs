@@ -1,20 +1,18 @@
 //! The connections to Bigtable, and what every call to it has in common.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use bigtable_data::google::bigtable::v2::bigtable_client::BigtableClient;
 use engine::Backoff;
-use gcp_auth::TokenProvider;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Response, Status};
 
 use crate::cli::Job;
-use crate::environment::{EMULATOR_VARIABLE, variable};
+use crate::credentials::{self, Credentials};
+use crate::environment::{EMULATOR_VARIABLE, endpoint, variable};
 
-const SCOPES: [&str; 1] = ["https://www.googleapis.com/auth/cloud-platform"];
 const STREAMS_PER_CONNECTION: usize = 4;
 const WINDOW_BYTES: u32 = 2 << 20;
 /// The emulator sends a whole row as one message.
@@ -27,7 +25,8 @@ pub struct Service {
     pub(super) admin: Channel,
     data: Vec<Channel>,
     turn: AtomicUsize,
-    tokens: Option<Arc<dyn TokenProvider>>,
+    /// The emulator needs none.
+    credentials: Option<Credentials>,
     pub(super) max_stall: Duration,
 }
 
@@ -36,22 +35,24 @@ impl Service {
         if instance.beam_jar_path.is_some() {
             tracing::info!("--beam-jar-path is not used: neither Java nor Dataflow is needed");
         }
-        let (admin, data, tokens) = match variable(EMULATOR_VARIABLE) {
+        let (admin, data, credentials) = match variable(EMULATOR_VARIABLE) {
             Some(host) => {
                 let emulator = Endpoint::from_shared(format!("http://{host}"))
                     .with_context(|| format!("{EMULATOR_VARIABLE} must be HOST:PORT"))?;
                 (emulator.clone(), emulator, None)
             }
             None => {
-                let tokens = gcp_auth::provider().await.context(
-                    "found no Google credentials; set GOOGLE_APPLICATION_CREDENTIALS to a service account's key file",
-                )?;
-                let google = |url| {
-                    let endpoint = Endpoint::from_static(url).http2_keep_alive_interval(Duration::from_secs(30));
-                    endpoint.tls_config(ClientTlsConfig::new().with_native_roots())
+                let google = |name, default| {
+                    let endpoint = Endpoint::from_shared(endpoint(name, default)?).context(name)?;
+                    let endpoint = endpoint.http2_keep_alive_interval(Duration::from_secs(30));
+                    anyhow::Ok(endpoint.tls_config(ClientTlsConfig::new().with_native_roots())?)
                 };
-                let admin = google("https://bigtableadmin.googleapis.com")?;
-                (admin, google("https://bigtable.googleapis.com")?, Some(tokens))
+                let admin = google("BIGTABLE_BACKUP_ADMIN_ENDPOINT", "https://bigtableadmin.googleapis.com")?;
+                let data = google("BIGTABLE_BACKUP_DATA_ENDPOINT", "https://bigtable.googleapis.com")?;
+                let credentials = Credentials::find()?;
+                // Where there are no credentials at all, waiting for --max-stall would not help.
+                credentials.token().await.context(credentials::ADVICE)?;
+                (admin, data, Some(credentials))
             }
         };
         let open = |endpoint: &Endpoint| {
@@ -66,7 +67,7 @@ impl Service {
             admin: open(&admin),
             data: (0..usize::from(storage.concurrency).div_ceil(STREAMS_PER_CONNECTION)).map(|_| open(&data)).collect(),
             turn: AtomicUsize::new(0),
-            tokens,
+            credentials,
             max_stall: storage.stall.max_stall,
         })
     }
@@ -93,10 +94,12 @@ impl Service {
         let header = |text: String| text.parse().map_err(|_| Status::invalid_argument("a header is not plain text"));
         let mut request = Request::new(message);
         request.metadata_mut().insert("x-goog-request-params", header(route.replace('/', "%2F"))?);
-        if let Some(tokens) = &self.tokens {
-            let token = tokens.token(&SCOPES).await;
-            let token = token.map_err(|error| Status::unavailable(format!("no access token: {error}")))?;
-            let mut bearer = header(format!("Bearer {}", token.as_str()))?;
+        if let Some(credentials) = &self.credentials {
+            let token = credentials.token().await.map_err(|error| {
+                let code = if error.is_transient() { Code::Unavailable } else { Code::Unauthenticated };
+                Status::new(code, format!("there is no access token: {}", credentials::cause(error)))
+            })?;
+            let mut bearer = header(format!("Bearer {token}"))?;
             bearer.set_sensitive(true);
             request.metadata_mut().insert("authorization", bearer);
         }
@@ -111,12 +114,27 @@ impl Service {
         let backoff = Backoff::new(self.max_stall);
         let awaited = format!("Bigtable to {task}");
         let is_final =
-            |error: &anyhow::Error| !error.downcast_ref().is_some_and(|Failed(status)| is_transient(status.code()));
+            |error: &anyhow::Error| !error.downcast_ref().is_some_and(|Failed(status)| self.prepare_retry(status));
         let attempt = || async { Ok(backoff.watch(&awaited, attempt()).await?.map_err(Failed)?.into_inner()) };
         backoff.retry(&awaited, is_final, attempt).await.map_err(|error| match error.is::<Failed>() {
             true => error.context(format!("Bigtable refused to {task}")),
             false => error,
         })
+    }
+
+    /// Waits before another try, or gives the error if none can help.
+    pub(super) async fn back_off(&self, backoff: &Backoff, task: &str, status: Status) -> anyhow::Result<()> {
+        let (may_retry, cause) = (self.prepare_retry(&status), Failed(status));
+        ensure!(may_retry, anyhow!(cause).context(format!("Bigtable refused to {task}")));
+        backoff.sleep(format!("Bigtable to {task}: {cause}")).await
+    }
+
+    /// Returns whether another try can help. If the token was refused, that try gets a new one.
+    fn prepare_retry(&self, status: &Status) -> bool {
+        match (&self.credentials, status.code()) {
+            (Some(credentials), Code::Unauthenticated) => credentials.renew(),
+            (_, code) => is_transient(code),
+        }
     }
 }
 
@@ -124,13 +142,6 @@ impl Service {
 #[derive(Debug, thiserror::Error)]
 #[error("{:?}: {}", .0.code(), .0.message())]
 pub struct Failed(pub Status);
-
-/// Waits before another try, or gives the error if none can help.
-pub(super) async fn back_off(backoff: &Backoff, task: &str, status: &Status) -> anyhow::Result<()> {
-    let cause = format!("{:?}: {}", status.code(), status.message());
-    ensure!(is_transient(status.code()), "Bigtable refused to {task} ({cause})");
-    backoff.sleep(format!("Bigtable to {task} ({cause})")).await
-}
 
 pub(super) fn is_transient(code: Code) -> bool {
     matches!(code, Code::Unavailable | Code::DeadlineExceeded | Code::Aborted | Code::ResourceExhausted)

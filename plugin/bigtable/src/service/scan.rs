@@ -3,14 +3,15 @@
 use anyhow::{Context, ensure};
 use bigtable_data::google::bigtable::v2::row_range::{EndKey, StartKey};
 use bigtable_data::google::bigtable::v2::{
-    ReadRowsRequest, ReadRowsResponse, RowFilter, RowRange, RowSet, SampleRowKeysRequest, row_filter::Filter,
+    ReadRowsRequest, ReadRowsResponse, RowFilter, RowRange, RowSet, SampleRowKeysRequest, row_filter::Chain,
+    row_filter::Filter,
 };
 use bytes::Bytes;
 use engine::Backoff;
 use futures::{FutureExt, TryStreamExt};
-use tonic::{Response, Status, Streaming};
+use tonic::{Code, Response, Status, Streaming};
 
-use super::client::{Service, back_off};
+use super::client::Service;
 use super::merge::{MergedRow, Merger};
 use crate::keys::{KeyRange, quoted};
 
@@ -47,15 +48,30 @@ pub struct Scan<'a> {
     reached: Bytes,
     stream: Option<Streaming<ReadRowsResponse>>,
     merger: Merger,
+    /// After a refusal, the next row is read alone, to find out whether it is the cause.
+    suspect: Option<Bytes>,
+    /// The keys of the rows that were left out because Bigtable would not serve them.
+    pub skipped_rows: Vec<Bytes>,
 }
 
 impl<'a> Scan<'a> {
     pub fn new(service: &'a Service, table: &'a str, range: &'a KeyRange, max_versions: Option<i32>) -> Scan<'a> {
         let (task, merger) = (format!("read {table}"), Merger::default());
-        Scan { service, table, task, range, max_versions, reached: Bytes::new(), stream: None, merger }
+        Scan {
+            service,
+            table,
+            task,
+            range,
+            max_versions,
+            reached: Bytes::new(),
+            stream: None,
+            merger,
+            suspect: None,
+            skipped_rows: Vec::new(),
+        }
     }
 
-    /// At least one more row, or `None` at the end.
+    /// Returns at least one more row, or `None` at the end.
     pub async fn next_rows(&mut self) -> anyhow::Result<Option<Vec<MergedRow>>> {
         let backoff = Backoff::new(self.service.max_stall);
         loop {
@@ -75,13 +91,44 @@ impl<'a> Scan<'a> {
                     }
                     return Ok(Some(rows));
                 }
-                Ok(None) if self.merger.is_between_rows() => return Ok(None),
+                Ok(None) if self.merger.is_between_rows() => {
+                    let Some(suspect) = self.suspect.take() else { return Ok(None) };
+                    (self.stream, self.reached) = (None, suspect);
+                    continue;
+                }
                 Ok(None) => Status::unavailable("the stream ended inside a row"),
                 Err(status) => status,
             };
             (self.stream, self.merger) = (None, Merger::default());
-            back_off(&backoff, &self.task, &status).await?;
+            if status.code() == Code::FailedPrecondition && self.isolate_large_row(&status).await? {
+                backoff.progressed();
+                continue;
+            }
+            self.service.back_off(&backoff, &self.task, status).await?;
         }
+    }
+
+    /// Bigtable refuses a whole stream for one row over 256 MiB. This marks the next row as the suspect, or skips it
+    /// if it was read alone. Returns false if no row is left to blame.
+    async fn isolate_large_row(&mut self, refusal: &Status) -> anyhow::Result<bool> {
+        if let Some(key) = self.suspect.take() {
+            tracing::warn!("leaving out the row {} of {}: {}", quoted(&key), self.table, refusal.message());
+            self.skipped_rows.push(key.clone());
+            self.reached = key;
+            return Ok(true);
+        }
+        let filters = [Filter::CellsPerRowLimitFilter(1), Filter::StripValueTransformer(true)];
+        let filters = filters.map(|filter| RowFilter { filter: Some(filter) }).into();
+        let key_only = Some(RowFilter { filter: Some(Filter::Chain(Chain { filters })) });
+        let (service, table, message) =
+            (self.service, self.table, ReadRowsRequest { filter: key_only, rows_limit: 1, ..self.rest() });
+        let attempt = || async {
+            let responses = service.data().read_rows(service.data_request(table, message.clone()).await?).await?;
+            responses.into_inner().try_collect::<Vec<_>>().await.map(Response::new)
+        };
+        let mut chunks = service.call(&self.task, attempt).await?.into_iter().flat_map(|response| response.chunks);
+        self.suspect = chunks.next().map(|chunk| chunk.row_key).filter(|key| *key > self.reached);
+        Ok(self.suspect.is_some())
     }
 
     async fn receive(&mut self) -> Result<Option<ReadRowsResponse>, Status> {
@@ -101,7 +148,8 @@ impl<'a> Scan<'a> {
         let key = |key: &[u8]| (!key.is_empty()).then(|| Bytes::copy_from_slice(key));
         let start = key(&self.range.start).map(StartKey::StartKeyClosed);
         let start_key = key(&self.reached).map(StartKey::StartKeyOpen).or(start);
-        let range = RowRange { start_key, end_key: key(&self.range.end).map(EndKey::EndKeyOpen) };
+        let end = key(&self.range.end).map(EndKey::EndKeyOpen);
+        let range = RowRange { start_key, end_key: self.suspect.clone().map(EndKey::EndKeyClosed).or(end) };
         ReadRowsRequest {
             table_name: self.service.table_name(self.table),
             app_profile_id: self.service.app_profile.clone(),

@@ -8,7 +8,7 @@ use tonic::codegen::http::uri::PathAndQuery;
 use tonic::{Code, Status, Streaming};
 use tonic_prost::ProstCodec;
 
-use super::client::{MAX_MESSAGE_BYTES, Service, back_off, is_transient};
+use super::client::{MAX_MESSAGE_BYTES, Service, is_transient};
 use crate::format::protobuf::{self, Value};
 use crate::format::row::Cell;
 use crate::keys::quoted;
@@ -108,7 +108,7 @@ pub async fn write(service: &Service, table: &str, batch: Batch) -> anyhow::Resu
             pending.push(Unwritten { entry, internal_failures });
         }
         if let Some((task, status)) = trouble {
-            back_off(&backoff, &task, &status).await?;
+            service.back_off(&backoff, &task, status).await?;
         }
     }
     Ok(())

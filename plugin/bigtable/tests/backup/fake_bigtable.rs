@@ -22,7 +22,12 @@ pub struct FakeBigtable {
 
 impl FakeBigtable {
     /// The script gets each call's method and message.
-    pub fn start(script: impl FnMut(&str, &[u8]) -> Reply + Send + 'static) -> FakeBigtable {
+    pub fn start(mut script: impl FnMut(&str, &[u8]) -> Reply + Send + 'static) -> FakeBigtable {
+        FakeBigtable::with_login(move |_, method, message| script(method, message))
+    }
+
+    /// The script also gets each call's `authorization` header, first.
+    pub fn with_login(script: impl FnMut(&str, &str, &[u8]) -> Reply + Send + 'static) -> FakeBigtable {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_io().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (host, script) = (listener.local_addr().unwrap().to_string(), Arc::new(Mutex::new(script)));
@@ -44,14 +49,16 @@ impl FakeBigtable {
 async fn answer(
     mut request: http::Request<h2::RecvStream>,
     mut respond: h2::server::SendResponse<Bytes>,
-    script: Arc<Mutex<impl FnMut(&str, &[u8]) -> Reply>>,
+    script: Arc<Mutex<impl FnMut(&str, &str, &[u8]) -> Reply>>,
 ) -> Result<(), h2::Error> {
     let mut body = Vec::new();
     while let Some(data) = request.body_mut().data().await.transpose()? {
         request.body_mut().flow_control().release_capacity(data.len())?;
         body.extend_from_slice(&data);
     }
-    let Reply(messages, code) = script.lock().unwrap()(request.uri().path().rsplit('/').next().unwrap(), &body[5..]);
+    let login = request.headers().get("authorization").map_or("", |header| header.to_str().unwrap());
+    let method = request.uri().path().rsplit('/').next().unwrap();
+    let Reply(messages, code) = script.lock().unwrap()(login, method, &body[5..]);
     let head = http::Response::builder().header("content-type", "application/grpc").body(()).unwrap();
     let mut stream = respond.send_response(head, false)?;
     for message in messages {

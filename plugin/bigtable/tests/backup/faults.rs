@@ -35,8 +35,10 @@ fn commit(chunk: CellChunk) -> CellChunk {
 /// Answers each scan of the table `t` with the next of `streams`, a chunk a message, and passes on the requests.
 fn reading(streams: Vec<(Vec<CellChunk>, Code)>) -> (FakeBigtable, mpsc::Receiver<ReadRowsRequest>) {
     let (mut streams, (sender, requests)) = (streams.into_iter(), mpsc::channel());
-    let table = Table { name: "tables/t".to_owned(), ..Default::default() };
+    let column_families = ["f", "z"].map(|name| (name.to_owned(), ColumnFamily::default())).into();
+    let table = Table { name: "tables/t".to_owned(), column_families, ..Default::default() };
     let fake = FakeBigtable::start(move |method, body| match method {
+        "GetTable" => Reply::of(table.clone(), Code::Ok),
         "ListTables" => Reply::of(ListTablesResponse { tables: vec![table.clone()], ..Default::default() }, Code::Ok),
         "ReadRows" => {
             let _ = sender.send(ReadRowsRequest::decode(body).unwrap());
