@@ -52,7 +52,11 @@ impl Batch {
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.rows.iter().map(|extent| Row { batch: self, extent })
+        self.rows_from(0)
+    }
+
+    pub fn rows_from(&self, first: usize) -> impl Iterator<Item = Row<'_>> {
+        self.rows[first..].iter().map(|extent| Row { batch: self, extent })
     }
 
     pub(crate) fn reset(&mut self, layout: &Arc<Layout>) {

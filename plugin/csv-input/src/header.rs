@@ -142,12 +142,12 @@ impl Candidate {
                 list(missing().map(|(_, one)| one))
             )),
             Some((_, first)) => {
-                let advice = match &nearest_names(first.name, &layout.unknown_columns)[..] {
-                    [] => NO_HEADER.to_owned(),
-                    near => format!("is it {}?", near.join(" or ")),
+                let guess = match &nearest_names(first.name, &layout.unknown_columns)[..] {
+                    [] => String::new(),
+                    near => format!(" (is it {}?)", near.join(" or ")),
                 };
                 let missing = list(missing().map(|(_, one)| one));
-                Err(format!("the header on line {} lacks {missing}; {advice}", self.next.line - 1))
+                Err(format!("the header on line {} lacks {missing}{guess}; {NO_HEADER}", self.next.line - 1))
             }
         }
     }

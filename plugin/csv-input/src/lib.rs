@@ -30,5 +30,5 @@ pub use encoding_rs::Encoding;
 pub use files::files_at;
 pub use layout::{FileFormat, Header, Layout, Wanted};
 pub use options::{CsvOptions, DatePattern};
-pub use reader::Reader;
+pub use reader::{Next, Reader};
 pub use value::{BlobForm, DateFormat, Problem, ValueFormat, excerpt};

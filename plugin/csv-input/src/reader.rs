@@ -12,11 +12,19 @@ use crate::decode::BadBytes;
 use crate::layout::{FileFormat, Layout, Wanted};
 use crate::sample;
 use crate::source::Source;
-use crate::tokenizer::MAX_ROW_BYTES;
 
 /// A batch of this size stays in a core's cache between being read and being used.
 pub(crate) const BATCH_BYTES: usize = 128 << 10;
+const BATCH_ROWS: usize = 4096;
 pub(crate) const SAMPLE_BYTES: usize = 1 << 20;
+
+/// What a reader found next.
+pub enum Next<T> {
+    Rows(T),
+    /// The next row is longer than was allowed, and is still unread.
+    LongRow,
+    End,
+}
 
 pub struct Reader {
     source: Source,
@@ -76,9 +84,14 @@ impl Reader {
 
     /// Replaces the batch's rows with the next ones. Returns false at the end of the file.
     pub fn read(&mut self, batch: &mut Batch) -> anyhow::Result<bool> {
+        Ok(matches!(self.read_short_rows(batch, usize::MAX)?, Next::Rows(())))
+    }
+
+    /// Like [`Reader::read`], but takes no more text into memory for a row that has passed `max_row_bytes`.
+    pub fn read_short_rows(&mut self, batch: &mut Batch, max_row_bytes: usize) -> anyhow::Result<Next<()>> {
         let Reader { source, layout, line } = self;
         batch.reset(layout);
-        while batch.byte_len() < BATCH_BYTES {
+        while batch.byte_len() < BATCH_BYTES && batch.len() < BATCH_ROWS {
             let mut at = Position { offset: 0, line: *line };
             match batch.take_row(layout, source.unread(), source.at_end, &mut at) {
                 Ok(true) => {
@@ -86,15 +99,21 @@ impl Reader {
                     *line = at.line;
                 }
                 Ok(false) if source.at_end => break,
+                Ok(false) if source.unread().len() > max_row_bytes => {
+                    return Ok(if batch.is_empty() { Next::LongRow } else { Next::Rows(()) });
+                }
                 Ok(false) => {
-                    // Doubling keeps the repeated attempts at a long row linear.
-                    let held = source.unread().len();
-                    fill(source, held.min(MAX_ROW_BYTES.saturating_sub(held)).max(BATCH_BYTES), &layout.name, *line)?;
+                    // Larger steps mean fewer attempts at a long row.
+                    let more = source.unread().len().clamp(BATCH_BYTES, 2 * SAMPLE_BYTES);
+                    fill(source, more, &layout.name, *line)?;
                 }
                 Err(limit) => return Err(Failure::usage(format!("{}, line {line}: {limit}", layout.name))),
             }
         }
-        Ok(!batch.is_empty())
+        if batch.byte_len() > SAMPLE_BYTES {
+            source.shrink();
+        }
+        Ok(if batch.is_empty() { Next::End } else { Next::Rows(()) })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Learns from a file's first MiB how its writer quotes values and spells blobs.
+//! Learns from a file's first rows how its writer quotes values and spells blobs.
 
 use memchr::memmem;
 
@@ -7,6 +7,8 @@ use crate::batch::{Batch, Position};
 use crate::header;
 use crate::layout::{FileFormat, Layout, Wanted};
 use crate::tokenizer::Field;
+
+const SAMPLE_ROWS: usize = 10_000;
 
 /// The start of a file, read under one assumption about its quoting.
 struct Sample {
@@ -33,7 +35,9 @@ pub(crate) fn examine(
         } else if memmem::find(text, br#"\""#).is_some()
             && let Ok(escaped) = sample(Backslashes::ESCAPING)
             && escaped.is_well_formed()
-            && !chosen.as_ref().is_ok_and(|plain| plain.is_well_formed() && plain.rows.len() == escaped.rows.len())
+            && !chosen
+                .as_ref()
+                .is_ok_and(|plain| plain.is_well_formed() && plain.rows.byte_len() == escaped.rows.byte_len())
         {
             // The rows hold together only if `\"` is a quote, so the file is from DSBulk or cqlsh.
             chosen = Ok(escaped);
@@ -53,7 +57,9 @@ impl Sample {
         let escape = if forms.contains(&Backslashes::Plain) { b'"' } else { b'\\' };
         let (layout, data_start) = header::find(text, at_end, wanted, format, escape)?;
         let (mut rows, mut at) = (Batch::default(), data_start);
-        while let Ok(true) = rows.take_row(&layout, text, at_end, &mut at) {}
+        while rows.len() < SAMPLE_ROWS
+            && let Ok(true) = rows.take_row(&layout, text, at_end, &mut at)
+        {}
         Ok(Sample { layout: Layout { backslashes: forms, ..layout }, data_start, rows })
     }
 

@@ -46,6 +46,12 @@ impl Source {
         self.start += bytes;
     }
 
+    /// Gives back the memory that a long row needed.
+    pub fn shrink(&mut self) {
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        self.buffer.shrink_to_fit();
+    }
+
     /// Widens the window by `more` bytes. After an error, the window ends where the error is.
     pub fn fill(&mut self, more: usize) -> io::Result<()> {
         self.buffer.drain(..std::mem::take(&mut self.start));

@@ -112,7 +112,9 @@ fn text_that_its_encoding_cannot_hold_is_never_replaced() {
 fn a_file_that_cannot_be_read_is_refused_with_the_cause() {
     assert_eq!(refusal(""), "in.csv: the file is empty, without even a header");
     assert!(refusal("1,a\n").contains("none of the first 50 rows names the columns id; give --no-header"));
-    assert_eq!(refusal("ids,full_name\n"), "in.csv: the header on line 1 lacks id; is it ids?");
+    assert!(
+        refusal("ids,full_name\n").starts_with("in.csv: the header on line 1 lacks id (is it ids?); give --no-header")
+    );
     assert_eq!(refusal("id,ID\n"), "in.csv: the header names the column id twice");
     assert!(refusal(&gzip(CLEAN)[..30]).starts_with("cannot read in.csv"));
     assert!(refusal(format!("id\n{}", "x".repeat(MAX_ROW_BYTES + 1))).contains("line 2: the row is longer than"));

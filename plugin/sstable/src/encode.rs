@@ -21,12 +21,27 @@ pub enum Refusal {
     /// Without a key the row lies in no shard's part of the ring, and every shard refuses it.
     NoKey(String),
     Other(String),
+    /// Once stored, the row would pass the size that the encoder allows.
+    TooLarge,
+}
+
+impl From<String> for Refusal {
+    fn from(problem: String) -> Refusal {
+        Refusal::Other(problem)
+    }
+}
+
+impl Refusal {
+    fn in_key(self) -> Refusal {
+        if let Refusal::Other(problem) = self { Refusal::NoKey(problem) } else { self }
+    }
 }
 
 pub struct Encoder<'a> {
     job: &'a Job,
     layout: &'a Layout,
     ring: Ring,
+    max_row_bytes: usize,
     key: Vec<u8>,
     /// The values of the partition key or of the clustering.
     components: Values,
@@ -48,7 +63,7 @@ struct Values {
 
 impl Values {
     #[inline]
-    fn read(&mut self, row: &mut Input, columns: &[StoredColumn]) -> Result<(), String> {
+    fn read(&mut self, row: &mut Input, columns: &[StoredColumn]) -> Result<(), Refusal> {
         self.bytes.clear();
         self.ranges.clear();
         for column in columns {
@@ -83,12 +98,14 @@ struct Input<'a> {
     /// Holds a field's text once its escapes are removed.
     unescaped: Vec<u8>,
     sequence: u64,
+    /// How much more the row may take once stored.
+    bytes_left: usize,
 }
 
 impl Input<'_> {
     /// Appends the column's value, or returns false for null.
     #[inline]
-    fn read(&mut self, column: &StoredColumn, out: &mut Vec<u8>) -> Result<bool, String> {
+    fn read(&mut self, column: &StoredColumn, out: &mut Vec<u8>) -> Result<bool, Refusal> {
         let (index, format, default) = match &self.job.sources[column.index] {
             Source::Field { index, format, default } => (*index, format, default),
             Source::NewTimeUuid(generator) => {
@@ -97,6 +114,7 @@ impl Input<'_> {
             }
             Source::Absent => return Ok(false),
         };
+        let start = out.len();
         let explain = |problem: &str| format.explain(&column.name, self.fields.written(index), problem);
         let cell = self.fields.get(index, &mut self.unescaped).map_err(explain)?;
         let scalar = if let Type::Scalar(scalar) = column.data_type { Some(scalar) } else { None };
@@ -104,31 +122,58 @@ impl Input<'_> {
             // Cals gives an empty field its default, with or without quotes.
             Some(default) if format.is_null(scalar, Cell::of(cell.text)) => out.extend_from_slice(default),
             None if format.is_null(scalar, cell) => return Ok(false),
-            _ => value::read(format, &column.data_type, cell, out).map_err(|problem| explain(&problem))?,
+            _ => value::read(format, &column.data_type, cell, start + self.bytes_left, out).map_err(
+                |error| match error {
+                    value::Error::Invalid(problem) => Refusal::Other(explain(&problem)),
+                    value::Error::TooLarge => Refusal::TooLarge,
+                },
+            )?,
         }
+        self.bytes_left =
+            self.bytes_left.checked_sub(Cells::stored_size(column, &out[start..])).ok_or(Refusal::TooLarge)?;
         Ok(true)
     }
 }
 
 impl<'a> Encoder<'a> {
-    pub fn new(job: &'a Job, layout: &'a Layout, ring: Ring) -> Self {
+    pub fn new(job: &'a Job, layout: &'a Layout, ring: Ring, max_row_bytes: usize) -> Self {
         let (components, statics, cells) = Default::default();
         let [key, unescaped, value, clustering, order, payload] = Default::default();
-        Encoder { job, layout, ring, key, components, statics, unescaped, value, clustering, cells, order, payload }
+        Encoder {
+            job,
+            layout,
+            ring,
+            max_row_bytes,
+            key,
+            components,
+            statics,
+            unescaped,
+            value,
+            clustering,
+            cells,
+            order,
+            payload,
+        }
     }
 
     /// Emits all of the row's records or none. Returns false for a row of another shard.
     #[inline]
     pub fn encode(&mut self, row: Row, sequence: u64, mut emit: impl FnMut(&Record)) -> Result<bool, Refusal> {
         let fields = row.fields().map_err(|malformed| Refusal::NoKey(malformed.to_string()))?;
-        let mut row = Input { job: self.job, fields, unescaped: std::mem::take(&mut self.unescaped), sequence };
-        self.read_key(&mut row).map_err(Refusal::NoKey)?;
+        let mut row = Input {
+            job: self.job,
+            fields,
+            unescaped: std::mem::take(&mut self.unescaped),
+            sequence,
+            bytes_left: self.max_row_bytes,
+        };
+        self.read_key(&mut row).map_err(Refusal::in_key)?;
         let Some(position) = self.ring.position(&self.key) else { return Ok(false) };
-        let has_row = self.read_rest(&mut row).map_err(Refusal::Other)?;
+        let has_row = self.read_rest(&mut row)?;
         self.unescaped = row.unescaped;
 
         let mut emit = |order: &[u8], payload: &[u8]| {
-            emit(&Record { position, sequence, partition_key: &self.key, order, payload });
+            emit(&Record { position, sequence, partition_key: &self.key, order, payload, is_reference: false });
         };
         if has_row {
             self.payload.clear();
@@ -147,21 +192,21 @@ impl<'a> Encoder<'a> {
     }
 
     #[inline]
-    fn read_key(&mut self, row: &mut Input) -> Result<(), String> {
+    fn read_key(&mut self, row: &mut Input) -> Result<(), Refusal> {
         let columns = &self.layout.partition_key;
         self.components.read(row, columns)?;
         self.components.refuse_null(columns)?;
         self.key.clear();
         cql::partition_key((0..columns.len()).map(|index| self.components.get(index)), &mut self.key);
         match self.key.len() {
-            0 => Err(format!("column {}: the partition key cannot be empty", columns[0].name)),
-            length => check_key_size("partition key has", length),
+            0 => Err(format!("column {}: the partition key cannot be empty", columns[0].name).into()),
+            length => Ok(check_key_size("partition key has", length)?),
         }
     }
 
     /// Returns false if the row sets static columns alone.
     #[inline]
-    fn read_rest(&mut self, row: &mut Input) -> Result<bool, String> {
+    fn read_rest(&mut self, row: &mut Input) -> Result<bool, Refusal> {
         let layout = self.layout;
         self.components.read(row, &layout.clustering)?;
         self.statics.read(row, &layout.statics)?;

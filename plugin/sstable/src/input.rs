@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use csv_input::{Batch, Header, Layout, Reader};
+use csv_input::{Batch, Header, Layout, Next, Reader};
 use engine::{Failure, Meter, did_you_mean};
 
 use crate::job::{Job, Source};
@@ -47,9 +47,15 @@ impl<'a> Input<'a> {
         self.written[column]
     }
 
-    pub fn read(&mut self, batch: &mut Batch) -> anyhow::Result<Option<BatchPosition>> {
-        while !self.reader.read(batch)? {
-            let Some(path) = self.job.files.get(self.next.file + 1) else { return Ok(None) };
+    /// Fills the batch with the next rows, of whichever file, and stops before one that is longer than `max_row_bytes`.
+    pub fn read(&mut self, batch: &mut Batch, max_row_bytes: usize) -> anyhow::Result<Next<BatchPosition>> {
+        loop {
+            match self.reader.read_short_rows(batch, max_row_bytes)? {
+                Next::Rows(()) => break,
+                Next::LongRow => return Ok(Next::LongRow),
+                Next::End => {}
+            }
+            let Some(path) = self.job.files.get(self.next.file + 1) else { return Ok(Next::End) };
             self.finished_bytes += self.reader.stored_bytes_read();
             self.reader = open(self.job, path, Some(&self.written))?;
             self.next.file += 1;
@@ -62,7 +68,7 @@ impl<'a> Input<'a> {
         let position = self.next;
         self.next =
             BatchPosition { batch: position.batch + 1, first_row: position.first_row + batch.len() as u64, ..position };
-        Ok(Some(position))
+        Ok(Next::Rows(position))
     }
 }
 

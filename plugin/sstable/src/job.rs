@@ -4,14 +4,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use cql::{Partitioner, Scalar};
-use csv_input::{Cell, CsvOptions, DateFormat, FileFormat, Header, ValueFormat, Wanted};
+use csv_input::{Backslashes, Cell, CsvOptions, DateFormat, FileFormat, Header, ValueFormat, Wanted};
 use engine::{Failure, Shard, did_you_mean};
 
 use crate::cli::{CsvToSstable, Reading, Writing};
 use crate::control::{self, Control, ListedColumn};
-use crate::format::Liveness;
+use crate::format::{Liveness, MAX_STORED_ROW_BYTES};
 use crate::schema::{self, Choice, Column, Table};
 use crate::time_uuids::TimeUuids;
 use crate::value;
@@ -107,7 +107,7 @@ impl Job {
     pub fn is_value(&self, field: usize, text: &str) -> bool {
         self.sources.iter().zip(&self.table.columns).all(|(source, column)| match source {
             Source::Field { index, format, .. } if *index == field && text.trim() != format.null_text => {
-                value::read(format, &column.data_type, Cell::of(text), &mut Vec::new()).is_ok()
+                value::read(format, &column.data_type, Cell::of(text), MAX_STORED_ROW_BYTES, &mut Vec::new()).is_ok()
             }
             _ => true,
         })
@@ -136,7 +136,7 @@ impl Form {
                 let others = ignored.iter().copied().filter(|name| table.find(name).is_none());
                 (Header::Names, table.column_names().chain(others).collect())
             }
-            ([], true) => (Header::Absent, table.declared.iter().map(String::as_str).collect()),
+            ([], true) => (Header::Absent, order_without_header(&table, csv)?),
             _ => (Header::Absent, columns.iter().map(|name| name.trim()).collect()),
         };
 
@@ -204,8 +204,8 @@ impl Form {
             let text = control::default_for(&column.data_type).filter(|_| self.generated.is_some())?;
             let mut value = Vec::new();
             let format = ValueFormat { dates: DateFormat::Iso, ..csv.value_format(|_| false) };
-            let read = value::read(&format, &column.data_type, Cell::of(text), &mut value);
-            Some(read.map(|()| value).map_err(|problem| anyhow!(problem)))
+            let read = value::read(&format, &column.data_type, Cell::of(text), MAX_STORED_ROW_BYTES, &mut value);
+            Some(read.map(|()| value).map_err(anyhow::Error::from))
         };
         let source = |(column, at): (&Column, usize)| {
             Ok(match self.fields.iter().position(|field| field.column == Some(at)) {
@@ -220,6 +220,20 @@ impl Form {
         };
         self.table.columns.iter().zip(0..).map(source).collect()
     }
+}
+
+/// The schema's order, unless the file is likely to have another.
+fn order_without_header<'a>(table: &'a Table, csv: &CsvOptions) -> anyhow::Result<Vec<&'a str>> {
+    let (declared, of_cqlsh): (Vec<_>, _) = (table.declared.iter().map(String::as_str).collect(), table.cqlsh_order());
+    let is_doubtful = table.has_added_or_dropped_columns || csv.backslashes.is_some_and(Backslashes::is_cqlsh);
+    ensure!(
+        !is_doubtful || declared == of_cqlsh,
+        "--no-header leaves the order of the columns unclear; give --columns {} for the schema's order, or \
+         --columns {} for that of cqlsh's COPY TO",
+        declared.join(","),
+        of_cqlsh.join(",")
+    );
+    Ok(declared)
 }
 
 fn find_column(table: &Table, name: &str, flag: &str) -> anyhow::Result<usize> {
@@ -239,11 +253,13 @@ fn liveness(writing: &Writing, table: &Table) -> anyhow::Result<Liveness> {
         let time = jiff::Timestamp::from_microsecond(micros)?;
         tracing::warn!("--timestamp counts microseconds, so {micros} is {time:.0}, and any later write or delete wins");
     }
-    Ok(Liveness {
-        timestamp: writing.timestamp.unwrap_or(now.as_microsecond()),
-        now: now.as_second() as i32,
-        ttl: ttl as i32,
-    })
+    let timestamp = writing.timestamp.unwrap_or(now.as_microsecond());
+    for Column { name, dropped_at, .. } in &table.columns {
+        if let Some(dropped_at) = dropped_at.filter(|dropped_at| timestamp <= *dropped_at) {
+            bail!("the column {name} was dropped and added again, so its values need a --timestamp after {dropped_at}");
+        }
+    }
+    Ok(Liveness { timestamp, now: now.as_second() as i32, ttl: ttl as i32 })
 }
 
 fn read_schema(path: &Path, choice: Choice) -> anyhow::Result<Table> {

@@ -12,10 +12,12 @@ mod format;
 mod input;
 mod job;
 mod output;
+mod read_phase;
 mod rejects;
 pub mod schema;
 mod sort;
 mod summary;
+mod threads;
 mod time_uuids;
 pub mod value;
 

@@ -33,6 +33,7 @@ pub struct Rejects {
     next_batch: u64,
     /// The batches that were encoded before an earlier one, by their numbers.
     early: BTreeMap<u64, BatchRejects>,
+    held_bytes: usize,
     reasons: Option<BufWriter<File>>,
     /// The copy of the bad rows of the input file with this index.
     rows: Option<(usize, BufWriter<File>)>,
@@ -42,17 +43,35 @@ impl Rejects {
     /// The folder is made when the first bad row comes.
     pub fn new(folder: &Path, limit: u64, meter: Meter) -> Rejects {
         let folder = folder.to_owned();
-        Rejects { folder, limit, meter, next_batch: 0, early: BTreeMap::new(), reasons: None, rows: None }
+        Rejects {
+            folder,
+            limit,
+            meter,
+            next_batch: 0,
+            early: BTreeMap::new(),
+            held_bytes: 0,
+            reasons: None,
+            rows: None,
+        }
     }
 
     /// Takes a batch's bad rows; every batch reports, if only an empty list.
     pub fn add(&mut self, position: BatchPosition, layout: &Arc<Layout>, rejects: Vec<Reject>) -> anyhow::Result<()> {
+        let size =
+            |rejects: &[Reject]| rejects.iter().map(|reject| reject.reason.len() + reject.row.len()).sum::<usize>();
+        self.held_bytes += size(&rejects);
         self.early.insert(position.batch, BatchRejects { file: position.file, layout: Arc::clone(layout), rejects });
         while let Some(BatchRejects { file, layout, rejects }) = self.early.remove(&self.next_batch) {
+            self.held_bytes -= size(&rejects);
             rejects.into_iter().try_for_each(|reject| self.write(file, &layout, reject))?;
             self.next_batch += 1;
         }
         Ok(())
+    }
+
+    /// The size of the bad rows that wait in memory for an earlier batch.
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
     }
 
     fn write(&mut self, file: usize, layout: &Layout, Reject { reason, row }: Reject) -> anyhow::Result<()> {
@@ -90,7 +109,8 @@ impl Rejects {
                 none.insert((file, rows))
             }
         };
-        Ok(rows.write_all(&[&row[..], b"\n"].concat())?)
+        rows.write_all(&row)?;
+        Ok(rows.write_all(b"\n")?)
     }
 
     /// Returns the number of bad rows.

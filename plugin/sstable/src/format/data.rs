@@ -57,8 +57,7 @@ impl Data {
     }
 
     fn store(&mut self, length: usize) -> io::Result<()> {
-        self.compressed.clear();
-        for chunk in self.pending[..length].chunks(CHUNK_BYTES) {
+        for (chunk, number) in self.pending[..length].chunks(CHUNK_BYTES).zip(1..) {
             let start = self.compressed.len();
             self.chunk_offsets.push(self.stored_bytes + start as u64);
             let size = compress_into(chunk, &mut self.scratch).map_err(io::Error::other)?;
@@ -67,12 +66,16 @@ impl Data {
             self.compressed.extend_from_slice(&self.scratch[..size]);
             let checksum = crc32fast::hash(&self.compressed[start..]);
             self.compressed.int(checksum as i32);
+            if self.compressed.len() >= WRITE_BYTES || number * CHUNK_BYTES >= length {
+                self.stored_bytes += self.compressed.len() as u64;
+                self.digest.update(&self.compressed);
+                self.file.write_all(&self.compressed)?;
+                self.compressed.clear();
+            }
         }
         self.pending.drain(..length);
         self.plain_bytes += length as u64;
-        self.stored_bytes += self.compressed.len() as u64;
-        self.digest.update(&self.compressed);
-        self.file.write_all(&self.compressed)
+        Ok(())
     }
 
     /// Returns the compression ratio.

@@ -15,5 +15,5 @@ mod writer;
 
 pub use draft::{COMPONENTS, Draft};
 pub use layout::{Layout, Liveness, StoredColumn};
-pub use row::{Cells, Part};
+pub use row::{Cells, MAX_STORED_ROW_BYTES, Part};
 pub use writer::{Writer, Written};

@@ -8,6 +8,11 @@ use super::put::Put;
 use super::{Layout, StoredColumn};
 use crate::value::{Elements, take_sized, write_sized};
 
+/// Bounds the memory that one row takes. It holds the longest row of plain text that can be read.
+pub const MAX_STORED_ROW_BYTES: usize = 17 << 20;
+/// What a cell of a collection takes at most, beyond its frozen form.
+const ELEMENT_CELL_BYTES: usize = 24;
+
 pub(super) const END_OF_PARTITION: u8 = 0x01;
 const HAS_TIMESTAMP: u8 = 0x04;
 const HAS_TTL: u8 = 0x08;
@@ -88,6 +93,18 @@ impl Cells {
 
     pub fn is_empty(&self) -> bool {
         self.present.is_empty()
+    }
+
+    pub fn byte_len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// About how many bytes [`Cells::add`] makes of a value.
+    #[inline]
+    pub fn stored_size(column: &StoredColumn, value: &[u8]) -> usize {
+        let is_collection = column.multi_cell && !matches!(column.data_type, Type::User(_));
+        let count = value.first_chunk().filter(|_| is_collection).map_or(0, |count| u32::from_be_bytes(*count));
+        value.len() + count as usize * ELEMENT_CELL_BYTES
     }
 
     /// Adds a column's value, given in its frozen form. `place` is among the static or the regular columns.

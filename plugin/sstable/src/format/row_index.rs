@@ -6,6 +6,8 @@ use cql::vint;
 use super::put::{NOT_DELETED, Put};
 
 const BLOCK_BYTES: u64 = 64 << 10;
+/// The index is kept in memory until its partition ends, so blocks double in size whenever it has grown by this much.
+const INDEX_BYTES_PER_DOUBLING: usize = 256 << 10;
 /// `ClusteringPrefix.Kind.CLUSTERING`
 const WHOLE_CLUSTERING: u8 = 4;
 
@@ -30,7 +32,7 @@ impl RowIndex {
             self.blocks.push(WHOLE_CLUSTERING);
             self.blocks.extend_from_slice(clustering);
         }
-        if end - block_start >= BLOCK_BYTES {
+        if end - block_start >= BLOCK_BYTES << (self.blocks.len() / INDEX_BYTES_PER_DOUBLING) {
             self.close_block(clustering, end);
         }
     }

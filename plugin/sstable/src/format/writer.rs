@@ -4,17 +4,20 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use csv_input::excerpt;
+
 use super::data::Data;
 use super::put::{NOT_DELETED, Put};
-use super::row::END_OF_PARTITION;
+use super::row::{END_OF_PARTITION, MAX_STORED_ROW_BYTES};
 use super::row_index::RowIndex;
 use super::statistics::{Clustering, Statistics};
 use super::{COMPONENTS, Cells, Draft, Layout, Part, keys};
 use crate::sort::Record;
 
 const INDEX_WRITE_BYTES: usize = 128 << 10;
-/// Bounds the Bloom filter in memory, however well the rows compress.
+/// An SSTable's Bloom filter and summary are built in memory. These limits bound them, over all writers together.
 const MAX_PARTITIONS: u64 = 16 << 20;
+const MAX_SUMMARY_BYTES: u64 = 16 << 20;
 
 #[derive(Default)]
 pub struct Written {
@@ -30,14 +33,16 @@ pub struct Writer<'a> {
     folder: &'a Path,
     /// Tells this writer's files from those of the other threads.
     id: usize,
+    /// How many writers work at once.
+    writers: u64,
     sstable_bytes: u64,
     open: Option<SsTable<'a>>,
     written: Written,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(layout: &'a Layout, folder: &'a Path, id: usize, sstable_bytes: u64) -> Self {
-        Writer { layout, folder, id, sstable_bytes, open: None, written: Written::default() }
+    pub fn new(layout: &'a Layout, folder: &'a Path, id: usize, writers: usize, sstable_bytes: u64) -> Self {
+        Writer { layout, folder, id, writers: writers as u64, sstable_bytes, open: None, written: Written::default() }
     }
 
     /// Of several records with one key, only the first is kept.
@@ -59,7 +64,11 @@ impl<'a> Writer<'a> {
     fn next_partition(&mut self, record: &Record) -> io::Result<&mut SsTable<'a>> {
         if let Some(sstable) = &mut self.open {
             sstable.end_partition()?;
-            if sstable.data.stored_bytes() >= self.sstable_bytes || sstable.statistics.partitions >= MAX_PARTITIONS {
+            if sstable.data.stored_bytes() >= self.sstable_bytes
+                || sstable.statistics.partitions * self.writers >= MAX_PARTITIONS
+                || sstable.key_bytes * self.writers
+                    >= MAX_SUMMARY_BYTES * u64::from(self.layout.options.min_index_interval)
+            {
                 self.open.take().map(SsTable::finish).transpose()?;
             }
         }
@@ -92,6 +101,8 @@ struct SsTable<'a> {
     index: File,
     pending_index: Vec<u8>,
     statistics: Statistics,
+    /// The size of all partition keys with their offsets, of which the summary holds a sample.
+    key_bytes: u64,
     // The rest describes the open partition.
     key: Vec<u8>,
     start: u64,
@@ -111,6 +122,7 @@ impl<'a> SsTable<'a> {
             draft,
             pending_index: Vec::new(),
             statistics: Statistics::new(),
+            key_bytes: 0,
             key: Vec::new(),
             start: 0,
             previous_row_start: 0,
@@ -124,6 +136,7 @@ impl<'a> SsTable<'a> {
     #[inline]
     fn start_partition(&mut self, key: &[u8]) {
         key.clone_into(&mut self.key);
+        self.key_bytes += key.len() as u64 + 16;
         self.start = self.data.position();
         self.previous_row_start = 0;
         self.owes_static_row = !self.layout.statics.is_empty();
@@ -138,6 +151,12 @@ impl<'a> SsTable<'a> {
         self.statistics.add_cells(part.counts);
         if let Some(place) = part.static_column {
             self.statics.add_static_part(place, part);
+            if self.statics.byte_len() > MAX_STORED_ROW_BYTES {
+                let (key, limit) = (excerpt(&String::from_utf8_lossy(&self.key)), MAX_STORED_ROW_BYTES >> 20);
+                return Err(io::Error::other(format!(
+                    "the static values of the partition {key} take more than {limit} MiB"
+                )));
+            }
             return Ok(());
         }
         self.write_static_row();

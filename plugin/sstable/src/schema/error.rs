@@ -1,6 +1,6 @@
 //! Why a schema is refused.
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub(super) String);
 

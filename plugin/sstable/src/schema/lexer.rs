@@ -37,6 +37,9 @@ pub fn tokens(mut text: &str) -> Result<Vec<(Token, usize)>, Error> {
             (Some(Token::String(string.to_owned())), rest)
         } else if first == '\'' || first == '"' {
             let (inner, rest) = split_quoted(text, first).ok_or_else(|| unclosed("quote"))?;
+            if first == '"' && inner.contains(char::REPLACEMENT_CHARACTER) {
+                return Err(Error::at(line, "this name is not valid UTF-8; save the file as UTF-8"));
+            }
             (Some(if first == '"' { Token::QuotedName(inner.into()) } else { Token::String(inner.into()) }), rest)
         } else if is_in_word(first) {
             let rest = text.trim_start_matches(is_in_word);

@@ -1,9 +1,11 @@
-//! The table to write, read from the CQL that `DESCRIBE` prints.
+//! The table to write, read from what `DESCRIBE` prints, a snapshot's schema.cql or a file of migrations.
 
+mod catalog;
 mod error;
 mod lexer;
 mod parser;
 mod resolve;
+mod statement;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -13,5 +15,5 @@ pub use resolve::Choice;
 pub use table::{Column, Kind, Table, TableOptions};
 
 pub fn parse(cql: &str, choice: Choice) -> Result<Table, Error> {
-    resolve::table(&parser::parse(&lexer::tokens(cql)?)?, choice)
+    resolve::table(&catalog::Catalog::of(parser::parse(&lexer::tokens(cql)?)?), choice)
 }

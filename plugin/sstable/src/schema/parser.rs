@@ -2,76 +2,32 @@
 
 use super::Error;
 use super::lexer::Token;
+use super::statement::{
+    Alter, Change, ClusteringOrder, CreateTable, CreateType, Definition, Name, Statement, TypeName,
+};
 
 /// The deepest nesting of types, and so of values.
 pub const MAX_NESTING: usize = 32;
 
-#[derive(Default)]
-pub struct Statements {
-    pub tables: Vec<CreateTable>,
-    pub types: Vec<CreateType>,
-    /// The tables that an `ALTER` changes, each with its line; `None` for a type.
-    pub altered: Vec<(Option<Name>, usize)>,
-}
-
-#[derive(Clone, Default, PartialEq)]
-pub struct Name {
-    pub keyspace: Option<String>,
-    pub name: String,
-}
-
-#[derive(Default)]
-pub struct CreateTable {
-    pub name: Name,
-    pub line: usize,
-    pub columns: Vec<Definition>,
-    pub partition_key: Vec<String>,
-    pub clustering: Vec<String>,
-    /// Each column of `CLUSTERING ORDER BY`, and whether it descends.
-    pub order: Vec<(String, bool)>,
-    pub compact_storage: bool,
-    /// Each option with the text of its value.
-    pub options: Vec<(String, String)>,
-}
-
-pub struct CreateType {
-    pub name: Name,
-    pub fields: Vec<Definition>,
-}
-
-pub struct Definition {
-    pub name: String,
-    pub type_name: TypeName,
-    pub is_static: bool,
-    pub line: usize,
-}
-
-/// A type as written. A vector's dimension is a parameter like any other.
-pub struct TypeName {
-    pub name: String,
-    /// Quoted or with a keyspace, and so no built-in type.
-    pub is_user_type: bool,
-    pub parameters: Vec<TypeName>,
-}
-
-pub fn parse(tokens: &[(Token, usize)]) -> Result<Statements, Error> {
-    let mut parser = Parser { tokens, line: 1, keyspace: None };
-    let mut statements = Statements::default();
+pub fn parse(tokens: &[(Token, usize)]) -> Result<Vec<Statement>, Error> {
+    let (mut parser, mut statements) = (Parser { tokens, line: 1, keyspace: None }, Vec::new());
     while !parser.tokens.is_empty() {
-        if parser.words(&["create", "table"]) || parser.words(&["create", "columnfamily"]) {
-            statements.tables.push(parser.create_table()?);
+        if parser.table_verb("create") {
+            statements.push(Statement::CreateTable(parser.create_table()?));
         } else if parser.words(&["create", "type"]) {
             let name = parser.created_name()?;
-            statements.types.push(CreateType { name, fields: parser.list(Parser::definition)? });
+            statements.push(Statement::CreateType(CreateType { name, fields: parser.list(Parser::definition)? }));
+        } else if parser.table_verb("alter") {
+            statements.push(Statement::AlterTable(parser.alter()?));
+        } else if parser.words(&["alter", "type"]) {
+            statements.push(Statement::AlterType(parser.alter()?));
+        } else if parser.table_verb("drop") {
+            statements.push(Statement::DropTable(parser.existing_name()?));
+        } else if parser.words(&["drop", "type"]) {
+            statements.push(Statement::DropType(parser.existing_name()?));
         } else if parser.words(&["use"]) {
             parser.keyspace = Some(parser.name()?);
         } else {
-            if parser.words(&["alter", "table"]) {
-                parser.words(&["if", "exists"]);
-                statements.altered.push((Some(parser.qualified_name()?), parser.line));
-            } else if parser.words(&["alter", "type"]) {
-                statements.altered.push((None, parser.line));
-            }
             // Words that are no statement, such as cqlsh's prompt, must not hide the definition that follows them.
             parser.next();
             continue;
@@ -95,10 +51,8 @@ impl<'a> Parser<'a> {
     fn create_table(&mut self) -> Result<CreateTable, Error> {
         let mut table = CreateTable { name: self.created_name()?, line: self.line, ..CreateTable::default() };
         self.list(|parser| parser.column_or_key(&mut table))?;
-        let mut joint = "with";
-        while self.words(&[joint]) {
-            self.table_option(&mut table)?;
-            joint = "and";
+        if self.words(&["with"]) {
+            self.joined_by_and(|parser| parser.table_option(&mut table))?;
         }
         Ok(table)
     }
@@ -123,32 +77,82 @@ impl<'a> Parser<'a> {
 
     fn table_option(&mut self, table: &mut CreateTable) -> Result<(), Error> {
         if self.words(&["clustering", "order", "by"]) {
-            table.order = self.list(|order| Ok((order.name()?, !order.words(&["asc"]) && order.words(&["desc"]))))?;
+            table.order = self.list(|order| {
+                Ok(ClusteringOrder {
+                    column: order.name()?,
+                    descending: !order.words(&["asc"]) && order.words(&["desc"]),
+                })
+            })?;
         } else if self.words(&["compact", "storage"]) {
             table.compact_storage = true;
         } else {
-            let name = self.name()?;
-            self.expect('=')?;
-            let mut value = String::new();
-            while !self.is_at(';') && !["and", "create"].iter().any(|word| self.is_at_word(word)) {
-                match self.next() {
-                    Some(Token::Symbol(symbol)) => value.push(*symbol),
-                    Some(Token::Word(text) | Token::QuotedName(text) | Token::String(text)) => value += text,
-                    None => break,
-                }
-            }
-            table.options.push((name, value));
+            table.options.extend([self.option()?]);
         }
         Ok(())
+    }
+
+    /// Returns an option's name, and the text of its value.
+    fn option(&mut self) -> Result<(String, String), Error> {
+        let (name, mut value) = (self.name()?, String::new());
+        self.expect('=')?;
+        while !self.is_at(';') && !["and", "create", "alter", "drop"].iter().any(|word| self.is_at_word(word)) {
+            match self.next() {
+                Some(Token::Symbol(symbol)) => value.push(*symbol),
+                Some(Token::Word(text) | Token::QuotedName(text) | Token::String(text)) => value += text,
+                None => break,
+            }
+        }
+        Ok((name, value))
+    }
+
+    fn alter(&mut self) -> Result<Alter, Error> {
+        let (name, line) = (self.existing_name()?, self.line);
+        let verb = ["add", "drop", "rename", "alter", "with"].into_iter().find(|verb| self.words(&[verb]));
+        let is_conditional = self.words(&["if", "exists"]) || self.words(&["if", "not", "exists"]);
+        let changes = match verb {
+            Some("add") => self.one_or_more(|parser| parser.definition().map(Change::Add))?,
+            // The table then gains columns that the file does not show, so it stays refused as a compact one.
+            Some("drop") if self.words(&["compact", "storage"]) => Vec::new(),
+            Some("drop") => {
+                let names = self.one_or_more(Parser::name)?;
+                let timestamp = self.words(&["using", "timestamp"]).then(|| self.number()).transpose()?;
+                names.into_iter().map(|name| Change::Drop { name, timestamp }).collect()
+            }
+            Some("rename") => self.joined_by_and(|parser| {
+                let from = parser.name()?;
+                parser.expect_word("to")?;
+                Ok(Change::Rename { from, to: parser.name()? })
+            })?,
+            Some("alter") => {
+                let name = self.name()?;
+                if self.mask() || self.words(&["drop", "masked"]) {
+                    Vec::new()
+                } else {
+                    self.expect_word("type")?;
+                    vec![Change::Retype { name, type_name: self.type_name(0)? }]
+                }
+            }
+            Some(_) => {
+                self.joined_by_and(|parser| parser.option().map(|(name, value)| Change::SetOption { name, value }))?
+            }
+            None => return Err(self.unexpected("ADD, DROP, RENAME, ALTER or WITH")),
+        };
+        Ok(Alter { name, line, changes, is_conditional })
+    }
+
+    /// Skips a column's mask, which changes what readers see but not what is stored. Returns whether there was one.
+    fn mask(&mut self) -> bool {
+        let is_masked = self.words(&["masked", "with"]);
+        if is_masked && !self.words(&["default"]) {
+            while self.next().is_some_and(|token| *token != Token::Symbol(')')) {}
+        }
+        is_masked
     }
 
     fn definition(&mut self) -> Result<Definition, Error> {
         let (name, line) = (self.name()?, self.line);
         let definition = Definition { name, line, type_name: self.type_name(0)?, is_static: self.words(&["static"]) };
-        // A mask changes what readers see, not what is stored.
-        if self.words(&["masked", "with"]) && !self.words(&["default"]) {
-            while self.next().is_some_and(|token| *token != Token::Symbol(')')) {}
-        }
+        self.mask();
         Ok(definition)
     }
 
@@ -176,6 +180,11 @@ impl<'a> Parser<'a> {
         self.qualified_name()
     }
 
+    fn existing_name(&mut self) -> Result<Name, Error> {
+        self.words(&["if", "exists"]);
+        self.qualified_name()
+    }
+
     fn qualified_name(&mut self) -> Result<Name, Error> {
         let first = self.name()?;
         Ok(match self.symbol('.') {
@@ -188,18 +197,36 @@ impl<'a> Parser<'a> {
         self.enclosed('(', ')', item)
     }
 
-    /// One or more items between commas. CQL allows a comma after the last.
+    /// Reads items between commas, with or without parentheses around them.
+    fn one_or_more<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<Vec<T>, Error> {
+        if self.is_at('(') { self.list(item) } else { self.separated(|parser| parser.symbol(','), item) }
+    }
+
+    fn joined_by_and<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T, Error>) -> Result<Vec<T>, Error> {
+        self.separated(|parser| parser.words(&["and"]), item)
+    }
+
+    fn separated<T>(
+        &mut self,
+        separator: impl Fn(&mut Self) -> bool,
+        mut item: impl FnMut(&mut Self) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        let mut items = vec![item(self)?];
+        while separator(self) {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// Reads one or more items between commas. CQL allows a comma after the last.
     fn enclosed<T>(
         &mut self,
         open: char,
         close: char,
-        mut item: impl FnMut(&mut Self) -> Result<T, Error>,
+        item: impl FnMut(&mut Self) -> Result<T, Error>,
     ) -> Result<Vec<T>, Error> {
         self.expect(open)?;
-        let mut items = vec![item(self)?];
-        while self.symbol(',') && !self.is_at(close) {
-            items.push(item(self)?);
-        }
+        let items = self.separated(|parser| parser.symbol(',') && !parser.is_at(close), item)?;
         if self.symbol(close) { Ok(items) } else { Err(self.unexpected(&format!("',' or {close:?}"))) }
     }
 
@@ -219,6 +246,19 @@ impl<'a> Parser<'a> {
             |index, word: &str| matches!(self.tokens.get(index), Some((Token::Word(found), _)) if found == word);
         let found = words.iter().enumerate().all(|(index, word)| is_word(index, word));
         found && words.iter().all(|_| self.next().is_some())
+    }
+
+    fn table_verb(&mut self, verb: &str) -> bool {
+        self.words(&[verb, "table"]) || self.words(&[verb, "columnfamily"])
+    }
+
+    fn number(&mut self) -> Result<i64, Error> {
+        let unexpected = self.unexpected("a number");
+        self.name().ok().and_then(|digits| digits.parse().ok()).ok_or(unexpected)
+    }
+
+    fn expect_word(&mut self, word: &str) -> Result<(), Error> {
+        if self.words(&[word]) { Ok(()) } else { Err(self.unexpected(&word.to_uppercase())) }
     }
 
     fn is_at_word(&self, word: &str) -> bool {

@@ -7,8 +7,10 @@ use std::str::FromStr;
 use cql::{Scalar, Type, UserType};
 use engine::did_you_mean;
 
+use super::catalog::{Catalog, Entry};
 use super::lexer::is_in_word;
-use super::parser::{CreateTable, CreateType, Definition, MAX_NESTING, Statements, TypeName};
+use super::parser::MAX_NESTING;
+use super::statement::{CreateTable, CreateType, Definition, TypeName};
 use super::{Column, Error, Kind, Table, TableOptions};
 
 /// User types that each use the one before twice would otherwise expand without bound.
@@ -21,8 +23,9 @@ pub struct Choice<'a> {
     pub table: Option<&'a str>,
 }
 
-pub fn table(statements: &Statements, choice: Choice) -> Result<Table, Error> {
-    let create = choose(&statements.tables, choice)?;
+pub fn table(catalog: &Catalog, choice: Choice) -> Result<Table, Error> {
+    let entry = choose(&catalog.tables, choice)?;
+    let create = entry.definition.as_ref().map_err(Error::clone)?;
     let refuse = |problem: &str| Error::at(create.line, problem);
     let name = create.name.name.clone();
     let keyspace = create.name.keyspace.as_deref().or(choice.keyspace);
@@ -34,35 +37,39 @@ pub fn table(statements: &Statements, choice: Choice) -> Result<Table, Error> {
     if create.compact_storage {
         return Err(refuse("COMPACT STORAGE tables have another file layout, which is not supported"));
     }
-    if let Some((_, line)) = statements.altered.iter().find(|one| one.0.as_ref().is_none_or(|it| it.name == name)) {
-        return Err(Error::at(*line, "ALTER is not applied; give the table and its types as they are now"));
-    }
 
-    let in_keyspace = |one: &&CreateType| one.name.keyspace.as_ref().is_none_or(|other| other == keyspace);
-    let user_types = statements.types.iter().filter(in_keyspace).map(|one| (one.name.name.as_str(), one)).collect();
+    let in_keyspace = |one: &&Entry<CreateType>| one.name.keyspace.as_ref().is_none_or(|other| other == keyspace);
+    let user_types = catalog.types.iter().filter(in_keyspace).map(|one| (one.name.name.as_str(), one)).collect();
     let mut resolver = Resolver { keyspace, user_types, parts: 0 };
     let column = |(definition, kind): (&Definition, Kind)| {
         let at_column = |problem| Error::at(definition.line, format!("column {}: {problem}", definition.name));
-        resolver.column(definition, kind).map_err(at_column)
+        resolver.column(definition, kind, entry.dropped_at.get(&definition.name).copied()).map_err(at_column)
     };
     let columns = arrange(create).map_err(|problem| refuse(&problem))?.into_iter().map(column);
     let options = options(create).map_err(|problem| refuse(&problem))?;
     let declared = create.columns.iter().map(|column| column.name.clone()).collect();
-    Ok(Table { keyspace: keyspace.to_owned(), name, columns: columns.collect::<Result<_, _>>()?, declared, options })
+    Ok(Table {
+        keyspace: keyspace.to_owned(),
+        name,
+        columns: columns.collect::<Result<_, _>>()?,
+        declared,
+        has_added_or_dropped_columns: entry.has_added_or_dropped_columns,
+        options,
+    })
 }
 
-fn choose<'a>(tables: &'a [CreateTable], choice: Choice) -> Result<&'a CreateTable, Error> {
-    let matching = |same: fn(&str, &str) -> bool| -> Vec<&CreateTable> {
+fn choose<'a>(tables: &'a [Entry<CreateTable>], choice: Choice) -> Result<&'a Entry<CreateTable>, Error> {
+    let matching = |same: fn(&str, &str) -> bool| -> Vec<&Entry<CreateTable>> {
         let fits =
             |name: Option<&str>, typed: Option<&str>| name.zip(typed).is_none_or(|(name, typed)| same(name, typed));
-        let is_chosen = |table: &&CreateTable| {
+        let is_chosen = |table: &&Entry<CreateTable>| {
             fits(table.name.keyspace.as_deref(), choice.keyspace) && fits(Some(&table.name.name), choice.table)
         };
         tables.iter().filter(is_chosen).collect()
     };
     let exact = matching(|name, typed| name == typed);
     let found = if exact.is_empty() { matching(|name, typed| name == typed.to_lowercase()) } else { exact };
-    let full_name = |table: &CreateTable| match &table.name.keyspace {
+    let full_name = |table: &Entry<CreateTable>| match &table.name.keyspace {
         Some(keyspace) => format!("{keyspace}.{}", table.name.name),
         None => table.name.name.clone(),
     };
@@ -84,11 +91,11 @@ fn arrange(create: &CreateTable) -> Result<Vec<(&Definition, Kind)>, String> {
     if create.partition_key.is_empty() {
         return Err("the table has no PRIMARY KEY".to_owned());
     }
-    if !create.order.iter().map(|(name, _)| name).eq(create.clustering.iter().take(create.order.len())) {
+    if !create.order.iter().map(|order| &order.column).eq(create.clustering.iter().take(create.order.len())) {
         return Err("CLUSTERING ORDER BY must name the clustering columns, in the key's order".to_owned());
     }
 
-    let descending = |index| create.order.get(index).is_some_and(|order: &(String, bool)| order.1);
+    let descending = |index: usize| create.order.get(index).is_some_and(|order| order.descending);
     let partition = create.partition_key.iter().map(|name| (name, Kind::Partition));
     let clustering =
         create.clustering.iter().zip(0..).map(|(name, at)| (name, Kind::Clustering { descending: descending(at) }));
@@ -112,7 +119,7 @@ fn options(create: &CreateTable) -> Result<TableOptions, String> {
         name: &str,
         valid: RangeInclusive<T>,
     ) -> Result<Option<T>, String> {
-        let Some((_, text)) = create.options.iter().find(|option| option.0 == name) else { return Ok(None) };
+        let Some(text) = create.options.get(name) else { return Ok(None) };
         text.parse().ok().filter(|value| valid.contains(value)).map(Some).ok_or(format!("{name} cannot be {text:?}"))
     }
     Ok(TableOptions {
@@ -124,17 +131,17 @@ fn options(create: &CreateTable) -> Result<TableOptions, String> {
 
 struct Resolver<'a> {
     keyspace: &'a str,
-    user_types: HashMap<&'a str, &'a CreateType>,
+    user_types: HashMap<&'a str, &'a Entry<CreateType>>,
     parts: usize,
 }
 
 impl Resolver<'_> {
-    fn column(&mut self, definition: &Definition, kind: Kind) -> Result<Column, String> {
+    fn column(&mut self, definition: &Definition, kind: Kind, dropped_at: Option<i64>) -> Result<Column, String> {
         let written = &definition.type_name;
         let data_type = self.resolve(written, 0)?;
         let multi_cell = matches!(data_type, Type::List(_) | Type::Set(_) | Type::Map(..) | Type::User(_))
             && (written.is_user_type || written.name != "frozen");
-        let column = Column { name: definition.name.clone(), kind, data_type, multi_cell };
+        let column = Column { name: definition.name.clone(), kind, data_type, multi_cell, dropped_at };
         if column.is_key() && multi_cell {
             return Err("a collection or user type in the primary key must be frozen".to_owned());
         }
@@ -176,10 +183,11 @@ impl Resolver<'_> {
     }
 
     fn user_type(&mut self, name: &str, depth: usize) -> Result<Type, String> {
-        let Some(&create) = self.user_types.get(name) else {
+        let Some(&entry) = self.user_types.get(name) else {
             let near = did_you_mean(name, Scalar::ALL.map(Scalar::name).iter().chain(self.user_types.keys()));
             return Err(format!("the type {name} is not built in, and the schema has no CREATE TYPE for it{near}"));
         };
+        let create = entry.definition.as_ref().map_err(Error::to_string)?;
         let mut names = HashSet::new();
         if !create.fields.iter().all(|field| names.insert(&field.name)) || names.len() > i16::MAX as usize {
             return Err(format!("the type {name} has two fields of one name, or too many fields"));

@@ -10,6 +10,7 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The columns' names in the order of the statement.
     pub declared: Vec<String>,
+    pub has_added_or_dropped_columns: bool,
     pub options: TableOptions,
 }
 
@@ -20,6 +21,8 @@ pub struct Column {
     pub data_type: Type,
     /// A collection or user type that is not frozen: each element is a cell of its own.
     pub multi_cell: bool,
+    /// When a column of this name was dropped, in microseconds. Cassandra hides the cells written until then.
+    pub dropped_at: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +46,13 @@ impl Table {
     pub fn find(&self, name: &str) -> Option<usize> {
         let exact = |name: &str| self.columns.iter().position(|column| column.name == name);
         exact(name).or_else(|| exact(&name.to_lowercase()))
+    }
+
+    /// The names in the order of cqlsh's `COPY TO`: the primary key, and then the others by name.
+    pub fn cqlsh_order(&self) -> Vec<&str> {
+        let mut names: Vec<_> = self.column_names().collect();
+        names[self.columns.iter().filter(|column| column.is_key()).count()..].sort_unstable();
+        names
     }
 
     pub fn column_names(&self) -> impl Iterator<Item = &str> {

@@ -45,6 +45,29 @@ fn the_keyspace_comes_from_the_name_or_use_or_the_flag() {
 }
 
 #[test]
+fn migrations_give_the_table_as_it_is_now() {
+    let migrated = parse(
+        "USE a;
+         CREATE TABLE t (gone int PRIMARY KEY); DROP TABLE IF EXISTS t;
+         CREATE TYPE u (x int); ALTER TYPE a.u ADD y text; ALTER TYPE u RENAME x TO w AND y TO z;
+         CREATE TABLE t (k int, c int, old int, older int, b text, PRIMARY KEY (k, c)) WITH CLUSTERING ORDER BY (c DESC);
+         CREATE TABLE IF NOT EXISTS t (other int PRIMARY KEY);
+         ALTER TABLE t WITH cdc = true AND default_time_to_live = 60 AND caching = {'keys': 'ALL'};
+         ALTER TABLE IF EXISTS t ADD IF NOT EXISTS (b int, v frozen<u>);
+         ALTER TABLE t ADD s int STATIC, m map<int, text> MASKED WITH mask_null();
+         ALTER TABLE t DROP (old, older); ALTER TABLE t DROP IF EXISTS old;
+         ALTER TABLE t RENAME k TO id AND c TO at; ALTER TABLE t ALTER b TYPE blob; ALTER TABLE t ALTER m DROP MASKED;
+         ALTER TABLE b.t DROP b; ALTER TABLE elsewhere ADD n counter",
+    );
+    let now = parse(
+        "CREATE TYPE a.u (w int, z text);
+         CREATE TABLE a.t (id int, at int, b blob, v frozen<u>, s int STATIC, m map<int, text>, PRIMARY KEY (id, at))
+         WITH CLUSTERING ORDER BY (at DESC) AND default_time_to_live = 60",
+    );
+    assert_eq!(migrated.unwrap(), Table { has_added_or_dropped_columns: true, ..now.unwrap() });
+}
+
+#[test]
 fn refusals_name_the_cause() {
     let deep = format!("CREATE TABLE a.t (k int PRIMARY KEY, v {})", "list<".repeat(100_000));
     let doubling: String = (1..30).map(|n| format!("CREATE TYPE t{n} (a t{0}, b t{0});", n - 1)).collect();
@@ -62,7 +85,11 @@ fn refusals_name_the_cause() {
         ("CREATE TABLE a.t (k duration PRIMARY KEY)", "no order"),
         ("CREATE TABLE a.t (k int PRIMARY KEY) WITH COMPACT STORAGE", "COMPACT STORAGE"),
         ("CREATE TABLE a.t (k int, c int, PRIMARY KEY (k, c)) WITH CLUSTERING ORDER BY (d DESC)", "ORDER BY must"),
-        ("CREATE TABLE a.t (k int PRIMARY KEY); ALTER TABLE a.t ADD v int", "ALTER is not applied"),
+        ("CREATE TABLE a.t (k int PRIMARY KEY); \nALTER TABLE a.t DROP v", "line 2: cannot alter t: it has no v"),
+        ("CREATE TABLE a.t (k int PRIMARY KEY); ALTER TABLE a.t ADD k int", "it already has k"),
+        ("CREATE TABLE a.t (k int PRIMARY KEY); ALTER TABLE a.t DROP k", "k is part of the primary key"),
+        ("ALTER TABLE a.t ADD v int; CREATE TABLE a.t (k int PRIMARY KEY)", "altered before it is created"),
+        ("CREATE TYPE u (a int); ALTER TYPE u RENAME b TO c; CREATE TABLE a.t (k int PRIMARY KEY, v u)", "no b"),
         ("CREATE TYPE u (a u); CREATE TABLE a.t (k int PRIMARY KEY, v u)", "limit of 32"),
         (&deep, "limit of 32"),
         (&format!("CREATE TYPE t0 (a int); {doubling} CREATE TABLE a.t (k int PRIMARY KEY, v t29)"), "100000 parts"),

@@ -32,12 +32,14 @@ impl Buffer {
         Buffer { records: Vec::with_capacity(memory + (1 << 20)), entries: Vec::with_capacity(memory / 32) }
     }
 
+    /// Returns the record's size.
     #[inline]
-    pub fn push(&mut self, record: &Record) {
+    pub fn push(&mut self, record: &Record) -> usize {
         let offset = |length| u32::try_from(length).expect("the buffer is emptied long before 4 GiB");
         let start = offset(self.records.len());
         record.write(&mut self.records);
         self.entries.push(Entry { position: record.position, start, end: offset(self.records.len()) });
+        self.records.len() - start as usize
     }
 
     pub fn memory(&self) -> usize {

@@ -3,6 +3,7 @@
 
 mod buffer;
 mod merge;
+mod overflow;
 mod record;
 mod run;
 mod sorter;
@@ -10,6 +11,7 @@ mod sorter;
 mod tests;
 
 pub use merge::Merge;
+pub use overflow::Overflow;
 pub use record::{Record, Ring};
 pub use run::{Run, split_ring};
 pub use sorter::Sorter;

@@ -21,13 +21,15 @@ pub struct Record<'a> {
     /// Bytes that sort as the record does within its partition.
     pub order: &'a [u8],
     pub payload: &'a [u8],
+    /// Whether `payload` only says where the real one lies in the overflow file.
+    pub is_reference: bool,
 }
 
 impl<'a> Record<'a> {
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.position.to_le_bytes());
-        out.extend_from_slice(&self.sequence.to_le_bytes());
+        out.extend_from_slice(&(self.sequence << 1 | u64::from(self.is_reference)).to_le_bytes());
         write_sized(None, self.partition_key, out);
         write_sized(None, self.order, out);
         write_sized(None, self.payload, out);
@@ -37,9 +39,11 @@ impl<'a> Record<'a> {
     #[inline]
     pub(super) fn take(input: &mut &'a [u8]) -> Option<Self> {
         let mut number = || Some(u64::from_le_bytes(input.split_off(..8)?.try_into().ok()?));
+        let (position, sequence_and_flag) = (number()?, number()?);
         Some(Record {
-            position: number()?,
-            sequence: number()?,
+            position,
+            sequence: sequence_and_flag >> 1,
+            is_reference: sequence_and_flag & 1 == 1,
             partition_key: take_sized(None, input)?,
             order: take_sized(None, input)?,
             payload: take_sized(None, input)?,

@@ -14,6 +14,8 @@ use super::{Merge, Record, Ring, Run};
 
 /// This many runs of one size are merged into one, which bounds the last merge's memory however large the input.
 pub(super) const FAN_IN: usize = 64;
+/// Where keys are very long, as few runs as this are merged at once.
+const MIN_FAN_IN: usize = 8;
 
 /// One thread's part of the sort.
 pub struct Sorter<'a> {
@@ -22,8 +24,9 @@ pub struct Sorter<'a> {
     memory: usize,
     folder: &'a Path,
     stop: &'a CancellationToken,
-    /// Each level's runs are `FAN_IN` times as long as those of the level before.
+    /// Each level's runs are merged from those of the level before.
     levels: Vec<Level>,
+    largest_record: usize,
 }
 
 #[derive(Default)]
@@ -36,19 +39,34 @@ struct Level {
 impl<'a> Sorter<'a> {
     pub fn new(ring: Ring, memory: usize, folder: &'a Path, stop: &'a CancellationToken) -> Self {
         let memory = memory.min(buffer::MAX_BYTES);
-        Sorter { ring, buffer: Buffer::new(memory), memory, folder, stop, levels: vec![Level::default()] }
+        Sorter {
+            ring,
+            buffer: Buffer::new(memory),
+            memory,
+            folder,
+            stop,
+            levels: vec![Level::default()],
+            largest_record: 0,
+        }
     }
 
     #[inline]
     pub fn push(&mut self, record: &Record) {
-        self.buffer.push(record);
+        self.largest_record = self.largest_record.max(self.buffer.push(record));
+    }
+
+    /// The memory that a merge needs for each of this sorter's runs, beyond the blocks that it reads.
+    pub fn merge_bytes_per_run(&self) -> usize {
+        2 * self.largest_record
     }
 
     /// Moves the records to disk if they have outgrown the memory. Call it often.
+    #[inline]
     pub fn make_room(&mut self) -> io::Result<()> {
-        if self.buffer.memory() < self.memory {
-            return Ok(());
-        }
+        if self.buffer.memory() < self.memory { Ok(()) } else { self.spill() }
+    }
+
+    fn spill(&mut self) -> io::Result<()> {
         let offsets = self.buffer.sort(self.ring);
         self.levels[0].append(self.folder, |out| {
             let (mut entries, mut block) = (self.buffer.entries(), Vec::new());
@@ -64,7 +82,8 @@ impl<'a> Sorter<'a> {
     }
 
     fn merge_if_full(&mut self, level: usize) -> io::Result<()> {
-        if self.levels[level].runs.len() < FAN_IN {
+        let fan_in = (self.memory / 4 / self.merge_bytes_per_run().max(1)).clamp(MIN_FAN_IN, FAN_IN);
+        if self.levels[level].runs.len() < fan_in {
             return Ok(());
         }
         let runs = std::mem::take(&mut self.levels[level]).runs;

@@ -26,7 +26,7 @@ proptest! {
             for (&(key, order, length), sequence) in rows.iter().zip(0..) {
                 let Some(position) = ring.position(&[key]) else { continue };
                 let sorter = &mut sorters[sequence as usize % threads];
-                sorter.push(&Record { position, sequence, partition_key: &[key], order: &[order], payload: &vec![7; length] });
+                sorter.push(&Record { position, sequence, partition_key: &[key], order: &[order], payload: &vec![7; length], is_reference: false });
                 sorter.make_room().unwrap();
             }
             let runs: Vec<_> = sorters.into_iter().flat_map(Sorter::finish).collect();

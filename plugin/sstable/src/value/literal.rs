@@ -7,23 +7,49 @@ use std::ops::Range;
 use cql::{Scalar, Type, UserType, split_quoted};
 use csv_input::{Cell, Problem, ValueFormat, excerpt};
 
-use super::{Elements, order, write_sized};
+use super::{Elements, order};
 
 const NULL: [u8; 4] = (-1i32).to_be_bytes();
-/// A short literal can stand for a long value: `{}` is a null for every field of its type.
-const MAX_STORED_BYTES: usize = 128 << 20;
+/// Bounds the memory that sorting a set or a map takes.
+const MAX_SORTED_ENTRIES: usize = 500_000;
 
-/// Appends a cell's value in its frozen form. After an error, `out` may hold a part of it.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Invalid(Problem),
+    /// A short literal can stand for a long value: `{}` is a null for every field of its type.
+    #[error("the value is too large once stored")]
+    TooLarge,
+}
+
+macro_rules! invalid {
+    ($($message:tt)*) => { Error::Invalid(format!($($message)*)) };
+}
+
+/// Appends a cell's value in its frozen form. It gives up once `out` is longer than `max_bytes`. After an error, `out`
+/// may hold a part of the value.
 #[inline]
-pub fn read(format: &ValueFormat, data_type: &Type, cell: Cell, out: &mut Vec<u8>) -> Result<(), Problem> {
+pub fn read(
+    format: &ValueFormat,
+    data_type: &Type,
+    cell: Cell,
+    max_bytes: usize,
+    out: &mut Vec<u8>,
+) -> Result<(), Error> {
     match data_type {
-        Type::Scalar(scalar) => format.read(*scalar, cell, out),
-        _ => read_literal(format, data_type, cell, out),
+        Type::Scalar(scalar) => format.read(*scalar, cell, out).map_err(Error::Invalid),
+        _ => read_literal(format, data_type, cell, max_bytes, out),
     }
 }
 
-fn read_literal(format: &ValueFormat, data_type: &Type, cell: Cell, out: &mut Vec<u8>) -> Result<(), Problem> {
-    let mut parser = Parser { format, cell, rest: cell.text };
+fn read_literal(
+    format: &ValueFormat,
+    data_type: &Type,
+    cell: Cell,
+    max_bytes: usize,
+    out: &mut Vec<u8>,
+) -> Result<(), Error> {
+    let mut parser = Parser { format, cell, max_bytes, rest: cell.text };
     parser.value(data_type, false, out)?;
     parser.skip_space();
     if parser.rest.is_empty() { Ok(()) } else { Err(parser.expected("the end of the value")) }
@@ -32,12 +58,13 @@ fn read_literal(format: &ValueFormat, data_type: &Type, cell: Cell, out: &mut Ve
 struct Parser<'a> {
     format: &'a ValueFormat,
     cell: Cell<'a>,
+    max_bytes: usize,
     rest: &'a str,
 }
 
 impl<'a> Parser<'a> {
     /// A colon ends an unquoted key, but belongs to any other value, such as a time.
-    fn value(&mut self, data_type: &Type, is_key: bool, out: &mut Vec<u8>) -> Result<(), Problem> {
+    fn value(&mut self, data_type: &Type, is_key: bool, out: &mut Vec<u8>) -> Result<(), Error> {
         let start = out.len();
         match (data_type, self.string()?) {
             (Type::Scalar(scalar), Some(text)) => self.scalar(*scalar, &text, out),
@@ -47,12 +74,16 @@ impl<'a> Parser<'a> {
                 // Outside quotes a blob is in hex. Any word of four letters would pass as Base64.
                 text if *scalar == Scalar::Blob => match text.as_bytes() {
                     [b'0', b'x' | b'X', ..] if cql::text::read_typed(*scalar, text, out).is_ok() => Ok(()),
-                    _ => Err(format!("at {}, expected a blob such as 0xcafe, or Base64 in quotes", excerpt(text))),
+                    _ => Err(invalid!("at {}, expected a blob such as 0xcafe, or Base64 in quotes", excerpt(text))),
                 },
                 text => self.scalar(*scalar, text, out),
             },
             // JSON has only strings for keys, so it writes any other key inside one.
-            (_, Some(text)) => read_literal(self.format, data_type, Cell { text: &text, ..self.cell }, out),
+            (_, Some(text)) => {
+                let copied = if let Cow::Owned(copy) = &text { copy.len() } else { 0 };
+                let max_bytes = self.max_bytes.checked_sub(copied).ok_or(Error::TooLarge)?;
+                read_literal(self.format, data_type, Cell { text: &text, ..self.cell }, max_bytes, out)
+            }
             (Type::List(element), None) => self.counted("[", out, |parser, out| parser.element(element, false, out)),
             (Type::Set(element), None) => {
                 self.counted("{[", out, |parser, out| parser.element(element, false, out))?;
@@ -69,19 +100,20 @@ impl<'a> Parser<'a> {
             (Type::Tuple(elements), None) => self.tuple(elements, out),
             (Type::User(user), None) => self.user(user, out),
             (Type::Vector(element, dimension), None) => self.vector(element, *dimension, out),
-        }
+        }?;
+        if out.len() > self.max_bytes { Err(Error::TooLarge) } else { Ok(()) }
     }
 
-    fn scalar(&self, scalar: Scalar, text: &str, out: &mut Vec<u8>) -> Result<(), Problem> {
+    fn scalar(&self, scalar: Scalar, text: &str, out: &mut Vec<u8>) -> Result<(), Error> {
         self.format
             .read(scalar, Cell { text, ..self.cell }, out)
-            .map_err(|problem| format!("at {}, {problem}", excerpt(text)))
+            .map_err(|problem| invalid!("at {}, {problem}", excerpt(text)))
     }
 
     /// Appends a value after its length.
-    fn element(&mut self, data_type: &Type, is_key: bool, out: &mut Vec<u8>) -> Result<(), Problem> {
+    fn element(&mut self, data_type: &Type, is_key: bool, out: &mut Vec<u8>) -> Result<(), Error> {
         if self.word("null") {
-            return Err("a collection cannot hold null".to_owned());
+            return Err(invalid!("a collection cannot hold null"));
         }
         with_number_before(out, |out| {
             let start = out.len();
@@ -89,7 +121,7 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn nullable_element(&mut self, data_type: &Type, out: &mut Vec<u8>) -> Result<(), Problem> {
+    fn nullable_element(&mut self, data_type: &Type, out: &mut Vec<u8>) -> Result<(), Error> {
         self.skip_space();
         // cqlsh writes nothing for a null field of a user type, and None for one of a tuple.
         if !(self.rest.starts_with([',', '}', ')']) || self.word("null") || self.word("none")) {
@@ -104,29 +136,34 @@ impl<'a> Parser<'a> {
         &mut self,
         brackets: &str,
         out: &mut Vec<u8>,
-        mut item: impl FnMut(&mut Self, &mut Vec<u8>) -> Result<(), Problem>,
-    ) -> Result<(), Problem> {
+        mut item: impl FnMut(&mut Self, &mut Vec<u8>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         with_number_before(out, |out| self.items(brackets, |parser| item(parser, out)))
     }
 
-    fn tuple(&mut self, elements: &[Type], out: &mut Vec<u8>) -> Result<(), Problem> {
-        let wrong_size = || format!("expected a tuple of {} values", elements.len());
+    fn tuple(&mut self, elements: &[Type], out: &mut Vec<u8>) -> Result<(), Error> {
+        let wrong_size = || invalid!("expected a tuple of {} values", elements.len());
         let mut types = elements.iter();
         self.items("([", |parser| parser.nullable_element(types.next().ok_or_else(wrong_size)?, out))?;
         types.next().map_or(Ok(()), |_| Err(wrong_size()))
     }
 
-    fn vector(&mut self, element: &Type, dimension: usize, out: &mut Vec<u8>) -> Result<(), Problem> {
-        let (width, mut value) = (element.fixed_width(), Vec::new());
+    fn vector(&mut self, element: &Type, dimension: usize, out: &mut Vec<u8>) -> Result<(), Error> {
+        let (width, mut length) = (element.fixed_width(), Vec::new());
         let count = self.items("[", |parser| {
-            value.clear();
-            parser.value(element, false, &mut value).map(|()| write_sized(width, &value, out))
+            let start = out.len();
+            parser.value(element, false, out)?;
+            if width.is_none() {
+                cql::vint::write((out.len() - start) as u64, &mut length);
+                out.splice(start..start, length.drain(..));
+            }
+            Ok(())
         })?;
-        if count == dimension { Ok(()) } else { Err(format!("expected a vector of {dimension} values, not {count}")) }
+        if count == dimension { Ok(()) } else { Err(invalid!("expected a vector of {dimension} values, not {count}")) }
     }
 
     /// Fields may come in any order, and those left out are null.
-    fn user(&mut self, user: &UserType, out: &mut Vec<u8>) -> Result<(), Problem> {
+    fn user(&mut self, user: &UserType, out: &mut Vec<u8>) -> Result<(), Error> {
         let start = out.len();
         let mut found: Vec<Option<Range<usize>>> = vec![None; user.fields.len()];
         self.items("{", |parser| {
@@ -136,7 +173,7 @@ impl<'a> Parser<'a> {
             parser.nullable_element(data_type, out)?;
             found[index]
                 .replace(field_start..out.len())
-                .map_or(Ok(()), |_| Err(format!("the field {name} is there twice")))
+                .map_or(Ok(()), |_| Err(invalid!("the field {name} is there twice")))
         })?;
         let as_written = start..out.len();
         for field in found {
@@ -149,21 +186,17 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn field(&mut self, user: &UserType) -> Result<usize, Problem> {
+    fn field(&mut self, user: &UserType) -> Result<usize, Error> {
         let written = self.string()?.unwrap_or_else(|| self.bare(true).into());
         let find = |name: &str| user.fields.iter().position(|field| field.0 == name);
         // Cassandra's JSON keeps the quotes of a case-sensitive name.
         let index =
             find(&written).or_else(|| find(written.trim_matches('"'))).or_else(|| find(&written.to_lowercase()));
-        index.ok_or_else(|| format!("the type {} has no field {}", user.name, excerpt(&written)))
+        index.ok_or_else(|| invalid!("the type {} has no field {}", user.name, excerpt(&written)))
     }
 
     /// Reads items between commas, inside any of the opening brackets and its partner, and counts them.
-    fn items(
-        &mut self,
-        brackets: &str,
-        mut item: impl FnMut(&mut Self) -> Result<(), Problem>,
-    ) -> Result<usize, Problem> {
+    fn items(&mut self, brackets: &str, mut item: impl FnMut(&mut Self) -> Result<(), Error>) -> Result<usize, Error> {
         let close = match brackets.bytes().find(|&open| self.symbol(open)) {
             Some(b'(') => b')',
             Some(b'[') => b']',
@@ -182,7 +215,7 @@ impl<'a> Parser<'a> {
     }
 
     /// A CQL or JSON string, if one comes next.
-    fn string(&mut self) -> Result<Option<Cow<'a, str>>, Problem> {
+    fn string(&mut self) -> Result<Option<Cow<'a, str>>, Error> {
         self.skip_space();
         let split = match self.rest.as_bytes() {
             [b'\'', ..] => split_quoted(self.rest, '\''),
@@ -225,14 +258,14 @@ impl<'a> Parser<'a> {
         found
     }
 
-    fn expect(&mut self, symbol: u8) -> Result<(), Problem> {
+    fn expect(&mut self, symbol: u8) -> Result<(), Error> {
         if self.symbol(symbol) { Ok(()) } else { Err(self.expected(&format!("'{}'", symbol as char))) }
     }
 
-    fn expected(&self, what: &str) -> Problem {
+    fn expected(&self, what: &str) -> Error {
         match self.rest {
-            "" => format!("expected {what} at the end"),
-            rest => format!("expected {what} at {}", excerpt(rest)),
+            "" => invalid!("expected {what} at the end"),
+            rest => invalid!("expected {what} at {}", excerpt(rest)),
         }
     }
 }
@@ -249,14 +282,11 @@ fn split_json_string(text: &str) -> Option<(Cow<'_, str>, &str)> {
 /// Puts the length or count that `write` returns before what it appends.
 fn with_number_before(
     out: &mut Vec<u8>,
-    write: impl FnOnce(&mut Vec<u8>) -> Result<usize, Problem>,
-) -> Result<(), Problem> {
+    write: impl FnOnce(&mut Vec<u8>) -> Result<usize, Error>,
+) -> Result<(), Error> {
     let start = out.len();
     out.extend_from_slice(&[0; 4]);
     let number = write(out)? as i32;
-    if out.len() > MAX_STORED_BYTES {
-        return Err(format!("stored, it is larger than the limit of {} MiB", MAX_STORED_BYTES >> 20));
-    }
     out[start..start + 4].copy_from_slice(&number.to_be_bytes());
     Ok(())
 }
@@ -265,37 +295,49 @@ fn with_number_before(
 struct Entry {
     /// The first bytes of the sortable key, which settle most comparisons.
     head: u64,
-    key: Range<usize>,
-    bytes: Range<usize>,
+    key: Range<u32>,
+    bytes: Range<u32>,
+}
+
+fn narrow(range: Range<usize>) -> Range<u32> {
+    range.start as u32..range.end as u32
+}
+
+fn widen(range: &Range<u32>) -> Range<usize> {
+    range.start as usize..range.end as usize
 }
 
 /// Sorts the set or map at `start` by its keys, as Cassandra requires.
-fn sort(collection: &Type, key_type: &Type, start: usize, out: &mut Vec<u8>) -> Result<(), Problem> {
+fn sort(collection: &Type, key_type: &Type, start: usize, out: &mut Vec<u8>) -> Result<(), Error> {
     let is_map = matches!(collection, Type::Map(..));
     let (mut keys, mut entries) = (Vec::with_capacity(2 * (out.len() - start)), Vec::with_capacity(16));
     let (mut elements, mut at) = (Elements::of(collection, &out[start..]).flatten(), start + 4);
     while let Some(key) = elements.next() {
+        if entries.len() == MAX_SORTED_ENTRIES {
+            return Err(invalid!("a set or a map may have at most {MAX_SORTED_ENTRIES} entries"));
+        }
         let key_start = keys.len();
         order::write(key_type, key, &mut keys);
         let size = 4 + key.len() + if is_map { elements.next().map_or(0, |value| 4 + value.len()) } else { 0 };
         let head =
             keys[key_start..].iter().zip((0..8).rev()).map(|(&byte, place)| u64::from(byte) << (8 * place)).sum();
-        entries.push(Entry { head, key: key_start..keys.len(), bytes: at..at + size });
+        entries.push(Entry { head, key: narrow(key_start..keys.len()), bytes: narrow(at..at + size) });
         at += size;
     }
-    let key = |entry: &Entry| (entry.head, &keys[entry.key.clone()]);
+    let key = |entry: &Entry| (entry.head, &keys[widen(&entry.key)]);
     if entries.is_sorted_by(|a, b| key(a) < key(b)) {
         return Ok(());
     }
 
     let count = entries.len();
-    entries.sort_by_key(key);
+    entries.sort_unstable_by_key(|entry| (key(entry), entry.bytes.start));
     entries.dedup_by(|a, b| key(a) == key(b));
+    drop(keys);
     if is_map && entries.len() < count {
-        return Err("the map has one key twice".to_owned());
+        return Err(invalid!("the map has one key twice"));
     }
     out.extend_from_slice(&(entries.len() as i32).to_be_bytes());
-    entries.into_iter().for_each(|entry| out.extend_from_within(entry.bytes));
+    entries.into_iter().for_each(|entry| out.extend_from_within(widen(&entry.bytes)));
     out.drain(start..at);
     Ok(())
 }

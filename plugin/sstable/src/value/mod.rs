@@ -6,5 +6,5 @@ mod serialized;
 #[cfg(test)]
 mod tests;
 
-pub use literal::read;
+pub use literal::{Error, read};
 pub use serialized::{Elements, take_sized, write_sized};

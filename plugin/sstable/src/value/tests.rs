@@ -11,7 +11,9 @@ fn data_type(cql: &str) -> Type {
 
 fn read(cql: &str, text: &str) -> Result<Vec<u8>, Problem> {
     let mut out = Vec::new();
-    super::read(&ValueFormat::default(), &data_type(cql), Cell::of(text), &mut out).map(|()| out)
+    super::read(&ValueFormat::default(), &data_type(cql), Cell::of(text), usize::MAX, &mut out)
+        .map(|()| out)
+        .map_err(|error| error.to_string())
 }
 
 #[test]

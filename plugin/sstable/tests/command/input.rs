@@ -107,3 +107,44 @@ fn other_backslashes_need_no_flag() {
         assert!(data_of(&csv, &[]) == data_of(&csv, &["--backslashes", "plain"]), "{field}");
     }
 }
+
+#[test]
+fn quoted_empty_text_is_empty_unless_the_writer_quotes_everything() {
+    let (empty, null) = (data_of("id,note\n1,\n", &["--null-text", "NULL"]), data_of("id,note\n1,\n", &[]));
+    assert!(empty != null);
+    assert!(data_of("id,note\n1,\"\"\n", &[]) == empty);
+    assert!(data_of("id,note\n\"1\",\"\"\n", &["--backslashes", "dsbulk"]) == empty);
+    assert!(data_of("\"id\",\"note\"\n1,\"\"\n", &[]) == null);
+    assert!(data_of("id,note\n\"1\",\"\"\n", &[]) == null);
+}
+
+#[test]
+fn a_row_of_spaces_is_kept_or_refused() {
+    Folder::with_input("id,note\n1,a\n , \n").convert(&[]).exits_with(2).says("line 3");
+    let folder = Folder::with_input("k,c\na,b\n , \nb,c\n");
+    folder.0.write("t.cql", "CREATE TABLE ks.t (k text PRIMARY KEY, c text)");
+    folder.convert(&[]).succeeds().says("Wrote 3 rows");
+}
+
+#[test]
+fn large_rows_among_small_ones_keep_their_order() {
+    let large = |id: u32, word: &str| format!("{id},{},\n", word.repeat(300_000));
+    let small = many_rows(10..20_000);
+    let rest = small.split_once('\n').unwrap().1;
+    let repeated =
+        [&small, &large(1, "old"), "2,old,\n", &large(3, "old"), rest, "1,new,\n", &large(2, "a"), &large(3, "b")];
+    let last = [small.as_str(), "1,new,\n", &large(2, "a"), &large(3, "b")];
+    assert!(data_of(repeated.concat(), &[]) == data_of(last.concat(), &["--memory", "1MiB"]));
+}
+
+#[test]
+fn a_changed_table_is_not_written_in_a_way_that_would_be_lost_or_mixed_up() {
+    let folder = Folder::with_input("1,a,b\n");
+    let snapshot = "CREATE TABLE ks.t (id int PRIMARY KEY, a text, b text);
+        ALTER TABLE ks.t DROP a USING TIMESTAMP 1581306000000000; ALTER TABLE ks.t ADD a text;";
+    folder.0.write("t.cql", snapshot);
+    folder.convert(&[]).exits_with(2).says("--no-header");
+    folder.convert(&["--no-header"]).exits_with(2).says("--columns id,b,a").says("--columns id,a,b");
+    folder.convert(&["--columns=id,a,b", "--timestamp=2020-01-01"]).exits_with(2).says("dropped and added again");
+    folder.convert(&["--columns=id,a,b"]).succeeds();
+}

@@ -2,6 +2,7 @@
 
 mod bad_rows;
 mod input;
+mod memory;
 mod output;
 
 use std::collections::BTreeMap;

@@ -29,7 +29,9 @@ pub fn value(text: &str) -> bool {
     let cql = format!("CREATE TYPE u (a int, \"B\" text); CREATE TABLE k.t (k int PRIMARY KEY, v {type_name})");
     let (Ok(table), Ok(dates)) = (schema::parse(&cql, Choice::default()), pattern.parse()) else { return false };
     let (data_type, mut value) = (&table.columns[1].data_type, Vec::new());
-    if value::read(&ValueFormat { dates, ..ValueFormat::default() }, data_type, Cell::of(field), &mut value).is_err() {
+    if value::read(&ValueFormat { dates, ..ValueFormat::default() }, data_type, Cell::of(field), 1 << 20, &mut value)
+        .is_err()
+    {
         return false;
     }
     assert!(data_type.fixed_width().is_none_or(|width| width == value.len()));
