@@ -97,6 +97,17 @@ pub fn cassandra(version: &str) -> Jars {
     resolve(Request { name: "cassandra", version, artifacts, ..Request::default() })
 }
 
+/// DSBulk, with what it needs to unload a table to CSV.
+pub fn dsbulk() -> Jars {
+    let artifacts = &[
+        "com.datastax.oss:dsbulk-runner",
+        "com.datastax.oss:dsbulk-workflow-unload",
+        "com.datastax.oss:dsbulk-connectors-csv",
+        "com.datastax.oss:dsbulk-executor-reactor",
+    ];
+    resolve(Request { name: "dsbulk", version: "1.10.0", artifacts, ..Request::default() })
+}
+
 /// The broker, and with it Pulsar's Java client.
 pub fn pulsar_broker(version: &str) -> Jars {
     resolve(Request {

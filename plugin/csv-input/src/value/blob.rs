@@ -41,7 +41,8 @@ fn form_of(text: &str, digits: Option<&str>, may_be_base64: bool) -> Result<Blob
     if !may_be_base64 || !text.len().is_multiple_of(4) || text.starts_with('\\') {
         Ok(BlobForm::Hex)
     } else if digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
-        Err("it is valid both as hex and as Base64; give --blobs base64, which is DSBulk's default, or --blobs hex")
+        Err("it is valid both as hex and as Base64; give --backslashes cqlsh for a file from cqlsh, --blobs base64 \
+             for DSBulk's default, or --blobs hex")
     } else {
         Ok(BlobForm::Base64)
     }

@@ -1,6 +1,7 @@
 //! csv-to-sstable's output in real Cassandra. A loader's exit code proves nothing, so every test reads the rows back.
 
 mod case;
+mod exports;
 mod features;
 mod generate;
 mod loading;
