@@ -10,10 +10,12 @@ import java.util.concurrent.Future;
 import org.apache.pulsar.client.api.MessageId;
 import org.apache.pulsar.client.api.PulsarClient;
 import org.apache.pulsar.client.api.Reader;
+import org.apache.pulsar.client.impl.MessageIdImpl;
 
 /**
  * Reads a topic of keys (p int, c int), and prints how many of the first PARTITIONS times ROWS are missing and repeated.
- * Usage: CountKeys SERVICE_URL TOPIC PARTITIONS ROWS
+ * Each partition of the topic is read from after its cursor, which is given as LEDGER:ENTRY.
+ * Usage: CountKeys SERVICE_URL TOPIC PARTITIONS ROWS CURSOR...
  */
 public final class CountKeys {
     private CountKeys() {}
@@ -29,7 +31,12 @@ public final class CountKeys {
             ExecutorService readers = Executors.newFixedThreadPool(parts.size());
             try {
                 List<Callable<Long>> reads = new ArrayList<>();
-                parts.forEach(part -> reads.add(() -> read(client, part, partitions, rows, seen)));
+                for (int index = 0; index < parts.size(); index++) {
+                    String part = parts.get(index);
+                    String[] cursor = args[4 + index].split(":");
+                    MessageId after = new MessageIdImpl(Long.parseLong(cursor[0]), Long.parseLong(cursor[1]), -1);
+                    reads.add(() -> read(client, part, after, partitions, rows, seen));
+                }
                 for (Future<Long> read : readers.invokeAll(reads)) {
                     events += read.get();
                 }
@@ -41,9 +48,10 @@ public final class CountKeys {
         System.out.println("repeated " + (events - seen.cardinality()));
     }
 
-    private static long read(PulsarClient client, String part, int partitions, int rows, BitSet seen) throws IOException {
+    private static long read(PulsarClient client, String part, MessageId after, int partitions, int rows, BitSet seen)
+            throws IOException {
         long events = 0;
-        try (Reader<byte[]> reader = client.newReader().topic(part).startMessageId(MessageId.earliest).create()) {
+        try (Reader<byte[]> reader = client.newReader().topic(part).startMessageId(after).create()) {
             while (reader.hasMessageAvailable()) {
                 ByteBuffer key = ByteBuffer.wrap(reader.readNext().getKeyBytes());
                 int partition = avroInt(key);

@@ -13,6 +13,7 @@ mod export;
 mod format;
 mod http;
 mod journal;
+mod live;
 mod pipeline;
 mod pulsar;
 mod table;

@@ -22,6 +22,11 @@ impl Progress {
         find_or_add(&mut self.registry().meters, |meter| meter.0.name == name, || Meter(Number::new(name, unit)))
     }
 
+    /// The count of a meter, or zero if it has not been made.
+    pub fn count(&self, name: &str) -> u64 {
+        self.registry().meters.iter().find(|meter| meter.0.name == name).map_or(0, Meter::count)
+    }
+
     /// The gauge of that name, made on first use.
     pub fn gauge(&self, name: &'static str, unit: &'static str) -> Gauge {
         find_or_add(&mut self.registry().gauges, |gauge| gauge.0.name == name, || Gauge(Number::new(name, unit)))

@@ -6,6 +6,7 @@ pub mod bigtable;
 pub mod build;
 pub mod cassandra;
 pub mod java;
+pub mod live_table;
 pub mod maven;
 pub mod process;
 pub mod proxy;

@@ -29,7 +29,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     show(&nar, options.rows)
 }
 
-/// Fails unless the topic ends up with one event for each row.
+/// Fails unless the data topic ends up with one message for each row.
 pub fn show(nar: &Path, rows: u32) -> anyhow::Result<()> {
     step("Starting Cassandra and Pulsar on loopback");
     let (cassandra, pulsar) = harness::shared_servers();
@@ -39,16 +39,19 @@ pub fn show(nar: &Path, rows: u32) -> anyhow::Result<()> {
     step(format!("Filling {keyspace}.readings with {rows} rows"));
     let driver = maven::cassandra(harness::cassandra::VERSIONS[0]).class_path();
     execute(java::helper("FillReadings", &driver).args([&host, &keyspace, &rows]))?;
-    // In production, the connector has made both.
-    let topic = format!("events-{keyspace}.readings");
-    pulsar.admin().create_topic(&topic, 0);
-    pulsar.admin().create_subscription(&topic, "connector");
+    // In production, the connector and the data topic's consumer have made these.
+    let topic = format!("data-{keyspace}.readings");
+    for (topic, subscription) in [(&format!("events-{keyspace}.readings"), "connector"), (&topic, "consumer")] {
+        pulsar.admin().create_topic(topic, 0);
+        pulsar.admin().create_subscription(topic, subscription);
+    }
 
-    let arguments = [BACKFILL, "backfill", "--export-host", &host, "--keyspace", &keyspace, "--table", "readings"];
+    let table = ["--export-host", &host, "--keyspace", &keyspace, "--table", "readings"];
+    let arguments = [&[BACKFILL, "backfill", "--direct", "--output-format", "key-value-avro"][..], &table].concat();
     step(format!("pulsar-admin {}", arguments.join(" ")));
     let cli = PulsarCli::new(pulsar_cli::VERSIONS[0], &pulsar.client_conf()).with_extension(BACKFILL, nar);
     execute(cli.admin().args(arguments))?;
 
     step(format!("Reading {topic} with Pulsar's Java client"));
-    execute(java::pulsar_helper("ShowEvents").args([&pulsar.service_url(), &topic, &rows]))
+    execute(java::pulsar_helper("ShowRows").args([&pulsar.service_url(), &topic, &rows]))
 }

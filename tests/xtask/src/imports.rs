@@ -20,6 +20,7 @@ const BACKFILL_LAYERS: &[(&str, &[&str])] = &[
     ("delivery", &["pulsar"]),
     ("export", &["table", "token_range"]),
     ("journal", &["token_range", "export", "pulsar", "delivery"]),
+    ("live", &["format", "pulsar"]),
     ("pipeline", &["table", "token_range", "format", "export", "pulsar", "journal"]),
     ("commands", &[ANY_MODULE]),
 ];

@@ -1,5 +1,7 @@
 //! How one page of a query moves a range on.
 
+use std::time::Instant;
+
 use anyhow::ensure;
 
 use crate::table::{Key, Rows, Table};
@@ -15,10 +17,13 @@ pub struct Reply {
     pub rows: Rows,
     /// This is present while the query has more to give, even if this page is empty.
     pub paging_state: Option<Base64>,
+    pub asked_at: Instant,
 }
 
 pub struct Page {
     pub rows: Rows,
+    /// When the reading of the rows began.
+    pub read_at: Instant,
     /// The part of the range of which these are all the rows.
     pub covered: TokenRange,
     /// The part of the range that is still to be read.
@@ -35,12 +40,12 @@ impl Page {
         range: &TokenRange,
         end: i128,
     ) -> anyhow::Result<Page> {
-        let Reply { mut rows, paging_state } = reply;
+        let Reply { mut rows, paging_state, asked_at: read_at } = reply;
         let is_last = |key: Key<'_>| range.last_key.as_ref().is_some_and(|last| last.0 == key.0);
         let last_index = rows.keys.iter().position(is_last);
         if let Some(index) = last_index {
             rows.truncate(index + 1);
-            return Ok(Page { rows, covered: range.clone(), rest: None });
+            return Ok(Page { rows, read_at, covered: range.clone(), rest: None });
         }
         let mut cursor = range.cursor.clone().unwrap_or_default();
         cursor.rows += rows.len() as u64;
@@ -51,7 +56,7 @@ impl Page {
         );
         let (Some(paging_state), Some(last)) = (paging_state, rows.keys.last()) else {
             let (covered, rest) = range.cut(end).map_or((range.clone(), None), |(done, rest)| (done, Some(rest)));
-            return Ok(Page { rows, covered, rest });
+            return Ok(Page { rows, read_at, covered, rest });
         };
         cursor.paging_state = Some(paging_state);
         let mut covered = TokenRange { last_key: Some(Base64(last.0.to_vec())), ..range.clone() };
@@ -74,7 +79,7 @@ impl Page {
             }
         }
         rest.cursor = Some(cursor);
-        Ok(Page { rows, covered, rest: Some(rest) })
+        Ok(Page { rows, read_at, covered, rest: Some(rest) })
     }
 }
 
@@ -91,7 +96,7 @@ mod tests {
         let mut keys = Keys::default();
         keys.push_cell(Some(&partition.to_be_bytes()));
         keys.end_key();
-        let reply = Reply { rows: keys.into(), paging_state: Some(Base64(vec![1])) };
+        let reply = Reply { rows: keys.into(), paging_state: Some(Base64(vec![1])), asked_at: Instant::now() };
         Ok(Page::of(reply, table, true, &range, range.end)?.rest.unwrap())
     }
 

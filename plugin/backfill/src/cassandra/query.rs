@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Instant;
 
 use cql::Partitioner;
 use engine::Failure;
@@ -128,7 +129,7 @@ impl RangeQuery {
         let paging_state = cursor.and_then(|cursor| cursor.paging_state.as_ref());
         let paging_state =
             paging_state.map_or(PagingState::start(), |state| PagingState::new_from_raw_bytes(&state.0[..]));
-        let topology = self.cluster.topology();
+        let (topology, asked_at) = (self.cluster.topology(), Instant::now());
         let (result, more) = loop {
             let page_size = page_size.min(self.max_page_size.load(Relaxed));
             statement.set_page_size(page_size as i32);
@@ -145,7 +146,7 @@ impl RangeQuery {
             PagingStateResponse::NoMorePages => None,
         };
         let rows = if self.has_values { rows_of(result, self.table.columns.len())? } else { keys_of(result)?.into() };
-        Ok(Reply { rows, paging_state })
+        Ok(Reply { rows, paging_state, asked_at })
     }
 
     /// Places a reply in `range`, whose query ended at the token `end`.

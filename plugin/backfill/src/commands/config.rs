@@ -8,7 +8,7 @@ use anyhow::ensure;
 use engine::Failure;
 
 use super::dsbulk;
-use super::options::{Options, Selection};
+use super::options::{Options, RowOptions, Selection};
 use crate::cassandra::options::CassandraOptions;
 use crate::delivery::DeliverySettings;
 use crate::export::{self, Folder};
@@ -25,6 +25,7 @@ pub struct Config {
     pub selection: Selection,
     pub key_files: export::user_keys::KeyFileOptions,
     pub mode: Mode,
+    pub rows: RowOptions,
     pub rerun: Rerun,
     pub is_dry_run: bool,
     pub data_dir: PathBuf,
@@ -54,6 +55,8 @@ pub enum Mode {
     ExportOnly,
     /// Their keys go to the events topic.
     Events { writes_export_files: bool },
+    /// They go whole to the data topic.
+    Direct,
 }
 
 /// What to do about an earlier run in the data folder.
@@ -82,11 +85,13 @@ impl Config {
         let named: Vec<String> = options.table.into_iter().filter(|name| !name.trim().is_empty()).collect();
         ensure!(options.all_cdc_tables || !named.is_empty(), Failure::usage("--table names no table"));
         ensure!(selection.keys_from.is_none() || named.len() == 1, Failure::usage("--keys-from takes one table"));
+        ensure!(options.rows.data_topic.is_none() || named.len() == 1, Failure::usage("--data-topic takes one table"));
         let config = Config {
             keyspace: options.keyspace,
             tables: if options.all_cdc_tables { TableChoice::AllWithCdc } else { TableChoice::Named(named) },
             mode: match export.export_only {
                 true => Mode::ExportOnly,
+                false if options.rows.direct => Mode::Direct,
                 false => Mode::Events { writes_export_files: !export.no_export_files },
             },
             rerun: match (options.restart, options.skip_finished) {
@@ -94,6 +99,7 @@ impl Config {
                 (_, true) => Rerun::SkipFinished,
                 _ => Rerun::Resume,
             },
+            rows: options.rows,
             is_dry_run: options.dry_run,
             data_dir: options.data_dir,
             log_dir: options.log_dir,
@@ -124,6 +130,13 @@ impl Config {
 
     pub fn events_topic(&self, table: &Table) -> anyhow::Result<TopicName> {
         TopicName::parse(&format!("{}{table}", self.events_topic_prefix))
+    }
+
+    pub fn data_topic(&self, table: &Table) -> anyhow::Result<TopicName> {
+        match &self.rows.data_topic {
+            Some(name) => TopicName::parse(name),
+            None => Ok(TopicName { local: format!("data-{table}"), ..self.events_topic(table)? }),
+        }
     }
 
     /// The command that resumes this one's run, in words.

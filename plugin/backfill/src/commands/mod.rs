@@ -2,6 +2,7 @@
 
 mod backfill;
 mod config;
+mod destination;
 mod dsbulk;
 mod job;
 mod options;
@@ -30,7 +31,7 @@ pub struct Cli {
 #[derive(clap::Subcommand)]
 #[command(args_override_self = true)]
 enum Command {
-    /// Send the key of every existing row to the table's events topic. The same command resumes a run that was stopped
+    /// Send the key of every existing row to the table's events topic, or with --direct the whole row to its data topic. The same command resumes a run that was stopped
     Backfill(Box<Options>),
     /// Check that every key of a table is on the connector's data topic, or on the events topic. It takes a backfill's flags, and ignores those about sending
     Verify(Box<VerifyOptions>),

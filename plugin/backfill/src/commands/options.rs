@@ -10,6 +10,7 @@ use crate::cassandra::options::{CassandraOptions, parse_count};
 use crate::delivery::SendOptions;
 use crate::export::Format;
 use crate::export::user_keys::KeyFileOptions;
+use crate::format::OutputFormat;
 use crate::pulsar::options::PulsarOptions;
 use crate::table::Table;
 use crate::token_range::TokenRange;
@@ -58,7 +59,7 @@ pub struct Options {
     #[command(flatten)]
     pub stall: StallOptions,
 
-    /// How much memory may hold keys while they gather into batches
+    /// How much memory may hold messages while they gather into batches
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse_memory)]
     pub memory: usize,
 
@@ -67,6 +68,9 @@ pub struct Options {
 
     #[command(flatten)]
     pub key_files: KeyFileOptions,
+
+    #[command(flatten)]
+    pub rows: RowOptions,
 
     #[command(flatten)]
     pub export: ExportOptions,
@@ -111,6 +115,30 @@ pub struct Selection {
     /// With --keys-from, also send keys that name no row. The connector writes a delete for each
     #[arg(long, requires = "keys_from")]
     pub allow_missing_rows: bool,
+}
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Whole rows")]
+pub struct RowOptions {
+    /// Write whole rows to the connector's data topic, as it would, in place of events that it must look up one by one
+    #[arg(long, conflicts_with_all = ["keys_from", "export_only"])]
+    pub direct: bool,
+
+    /// The connector's data topic [default: data-KEYSPACE.TABLE, in the events topic's namespace]
+    #[arg(long, value_name = "TOPIC")]
+    pub data_topic: Option<String>,
+
+    /// The connector's outputFormat [default: that of the data topic's stored schema]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    pub output_format: Option<OutputFormat>,
+
+    /// The connector's `columns` setting: a regular expression that the whole name of each column to write must match
+    #[arg(long, value_name = "REGEX")]
+    pub columns: Option<String>,
+
+    /// A property for each row that --direct writes. Put commas between properties or, outside pulsar-admin, repeat the flag
+    #[arg(long, value_name = "NAME=VALUE", value_delimiter = ',', value_parser = parse_property, requires = "direct")]
+    pub message_property: Vec<(String, String)>,
 }
 
 #[derive(clap::Args, Clone, Debug)]
@@ -170,6 +198,14 @@ impl Selection {
 fn parse_token(text: &str) -> Result<i128, &'static str> {
     let last_random_token = (text.parse() == Ok(1u128 << 127)).then_some(i128::MAX);
     text.parse().ok().or(last_random_token).ok_or("expected a whole number, such as -4611686018427387904")
+}
+
+fn parse_property(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or("expected NAME=VALUE, such as origin=backfill")?;
+    Ok((name.to_owned(), value.to_owned()))
 }
 
 fn parse_memory(text: &str) -> Result<usize, &'static str> {

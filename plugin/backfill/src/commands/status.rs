@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::export::Folder;
 use crate::journal::{Shares, Stage, State};
+use crate::live::DoubtLog;
 
 #[derive(clap::Args)]
 pub struct StatusOptions {
@@ -84,6 +85,7 @@ fn show(state: &State, folder: &Folder, context: &Context) -> serde_json::Value 
     };
     let (Shares { read, sent }, identity) = (state.shares(), &state.identity);
     let bytes = state.files.iter().fold(0u64, |sum, file| sum.saturating_add(file.bytes));
+    let is_in_doubt = stage != "running" && DoubtLog::at(&folder.state()).has_doubts();
     let topic = state.topic.as_ref().map(|topic| &topic.name);
     let lines = [
         Some(("Started", format!("{:.0}", state.started))),
@@ -91,6 +93,8 @@ fn show(state: &State, folder: &Folder, context: &Context) -> serde_json::Value 
         topic.map(|topic| ("Topic", topic.clone())),
         Some(("Read", format!("{}%, {}", (read * 100.0).floor(), counted(state.rows, "row")))),
         Some(("Sent", format!("{}%, {}", (sent * 100.0).floor(), counted(state.acknowledged, "key")))),
+        is_in_doubt
+            .then(|| ("In doubt", "some rows may be stale on the data topic until the backfill is run again".into())),
         state.loss.as_ref().map(|loss| ("Loss", loss.to_string())),
         (state.rejected > 0)
             .then(|| ("Rejected", format!("{}, in {}", counted(state.rejected, "key"), folder.rejects().display()))),
@@ -111,5 +115,6 @@ fn show(state: &State, folder: &Folder, context: &Context) -> serde_json::Value 
     json!({
         "table": identity.table, "selection": identity.selection, "topic": topic, "state": stage, "read_share": read,
         "sent_share": sent, "read": state.rows, "sent": state.acknowledged, "failed": state.rejected,
+        "in_doubt": is_in_doubt,
     })
 }

@@ -8,6 +8,7 @@ use engine::units::{HumanBytes, human_duration};
 
 use super::settings::SendOptions;
 use super::topic_info::TopicInfo;
+use crate::pulsar::stats::Stats;
 use crate::pulsar::{Client, TopicName};
 
 /// What a run asks of its topic.
@@ -17,6 +18,8 @@ pub struct TopicRequirements {
     pub bytes: u64,
     /// How long a consumer is expected to need for them.
     pub time_to_consume: Duration,
+    /// Whether the last message of each key is all that a consumer needs, so that compaction keeps enough.
+    pub may_be_compacted: bool,
     /// The flag that names the topic, for errors.
     pub flag: &'static str,
     /// Who is expected to subscribe, for errors.
@@ -24,9 +27,19 @@ pub struct TopicRequirements {
 }
 
 impl TopicRequirements {
-    /// Whether the topic's retention alone keeps all the messages for long enough.
+    /// Whether the topic's retention or compaction alone keeps all the messages for long enough.
     pub fn is_retained_by(&self, info: &TopicInfo) -> bool {
-        info.limits.retention.is_some_and(|retention| retention.keeps(self.bytes_in_each(info), self.time_to_consume))
+        let is_compacted = !info.stats.is_empty() && info.stats.iter().all(Stats::is_compacted);
+        (self.may_be_compacted && is_compacted)
+            || info
+                .limits
+                .retention
+                .is_some_and(|retention| retention.keeps(self.bytes_in_each(info), self.time_to_consume))
+    }
+
+    /// Whether the topic exists, and something keeps the messages of each partition.
+    pub fn is_kept_by(&self, info: &TopicInfo) -> bool {
+        info.exists == Some(true) && check_kept(info, self).is_ok()
     }
 
     fn bytes_in_each(&self, info: &TopicInfo) -> u64 {

@@ -109,9 +109,11 @@ impl PartitionState {
             cursors.insert(name.clone(), state);
         }
         // Each load begins a new ledger, so the entries added since then fill the newest ledgers exactly.
-        let (current, older) = internal.ledgers.split_last()?;
+        // A terminated topic may have no ledger at all.
+        let (current_ledger, older) = (internal.ledgers.split_last())
+            .map_or((internal.last_confirmed_entry.ledger, &[][..]), |(current, older)| (current.ledger_id, older));
         let mut unexplained = internal.entries_added_counter.saturating_sub(internal.current_ledger_entries);
-        let mut oldest_ledger_of_load = current.ledger_id;
+        let mut oldest_ledger_of_load = current_ledger;
         for ledger in older.iter().rev() {
             if unexplained == 0 || ledger.entries > unexplained {
                 break;
@@ -122,7 +124,7 @@ impl PartitionState {
             created: after.created(),
             before_run: internal.last_confirmed_entry,
             last_entry: internal.last_confirmed_entry,
-            current_ledger: current.ledger_id,
+            current_ledger,
             entries_since_load: internal.entries_added_counter,
             oldest_ledger_of_load: Some(oldest_ledger_of_load),
             is_start_of_load_known: unexplained == 0,

@@ -40,6 +40,9 @@ pub struct State {
     /// The topic's cursors when they were last seen with nothing lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cursors: Option<CursorSnapshot>,
+    /// The same for the events topic, when the run writes whole rows to the data topic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event_cursors: Option<CursorSnapshot>,
     /// While this is set the run is not finished, and the next one must send everything again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loss: Option<Loss>,
@@ -143,6 +146,7 @@ impl State {
             rejected: 0,
             rejects_bytes: 0,
             cursors: None,
+            event_cursors: None,
             loss: None,
             identity,
             started,

@@ -53,6 +53,7 @@ pub struct Flush {
     blocks: Vec<Vec<u8>>,
     hash_mode: Option<KeySharedHashMode>,
     pub message_count: u64,
+    pub bytes: usize,
     /// The buffer's flush position after this flush.
     pub end_position: u64,
 }
@@ -135,7 +136,7 @@ impl BatchBuffer {
         }
         self.message_count -= message_count;
         self.bytes -= bytes;
-        Flush { blocks, message_count, hash_mode: self.policy.hash_mode, end_position: self.flush_position }
+        Flush { blocks, message_count, bytes, hash_mode: self.policy.hash_mode, end_position: self.flush_position }
     }
 
     pub fn recycle(&mut self, flush: Flush) {

@@ -31,6 +31,8 @@ pub struct Outputs {
 pub struct InputPage {
     pub id: RangeId,
     pub rows: Rows,
+    /// When the reading of the rows began.
+    pub read_at: Instant,
     /// Keys of the input that name no row.
     pub missing: Keys,
     /// The part of the input that this page holds all the rows of, and what is left of the input after it.
@@ -100,12 +102,12 @@ impl Pipeline {
     /// Waits for room in the buffer, and takes the page in. Returns how many of its rows no earlier run has sent.
     pub async fn accept(&self, page: InputPage) -> anyhow::Result<u64> {
         self.is_full.subscribe().wait_for(|is_full| !is_full).await?;
-        let InputPage { id, rows, missing, covered, rest } = page;
+        let InputPage { id, rows, read_at, missing, covered, rest } = page;
         let Pending { acknowledged, is_counted, .. } = self.inner.locked().tracker.unread()[&id];
 
         // Encoding and formatting are most of the work, so they happen outside the lock.
         let (mut messages, mut sent_before) = (Vec::new(), 0);
-        let unsendable = self.format.encode(&rows, &mut messages);
+        let unsendable = self.format.encode(&rows, read_at, &mut messages);
         if !acknowledged.is_empty() {
             let all = std::mem::take(&mut messages);
             for message in Message::all(&all) {

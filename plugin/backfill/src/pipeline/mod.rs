@@ -9,7 +9,7 @@ mod flow;
 mod recorder;
 mod recovery;
 
-pub use buffer::BatchPolicy;
+pub use buffer::{BatchPolicy, Flush};
 pub use flow::{InputPage, Outputs, Pipeline};
 pub use recovery::{recover_files, resplit};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cql::Scalar;
 use engine::CancellationToken;
@@ -128,7 +128,7 @@ impl Model {
                 (reader.read(end - all.start).unwrap().into(), Input::Rows(file, all.start..end), rest)
             }
         };
-        let page = InputPage { id, rows, missing: Keys::default(), covered, rest };
+        let page = InputPage { id, rows, read_at: Instant::now(), missing: Keys::default(), covered, rest };
         self.pipeline.accept(page).now_or_never().unwrap().unwrap();
     }
 
@@ -216,7 +216,7 @@ proptest! {
         let state = model.pipeline.checkpoint(|_| {}).unwrap();
 
         let mut expected = Vec::new();
-        let rejects = EventFormat::new(model.table.clone()).unwrap().encode(&rows_of(1..=ROWS), &mut expected).len();
+        let rejects = EventFormat::new(model.table.clone()).unwrap().encode(&rows_of(1..=ROWS), Instant::now(), &mut expected).len();
         prop_assert_eq!(model.arrived, Message::all(&expected).map(|message| message.key().to_vec()).collect());
         prop_assert_eq!((state.stage, state.rows, state.rejected), (Stage::Draining, ROWS as u64, (ROWS / REJECT_PERIOD) as u64));
         prop_assert_eq!(std::fs::read_to_string(model.folder.rejects()).unwrap().lines().count(), 1 + rejects);

@@ -155,6 +155,21 @@ impl Client {
         answer.error.map_or(Ok(answer.partitions()), |code| Err(BrokerError::from_reply(code, answer.message())))
     }
 
+    /// Like [`Client::partitions`], and cheaper to ask often, because the REST API's connection stays open.
+    pub async fn partition_count(&self, topic: &TopicName) -> anyhow::Result<u32> {
+        if let Some(admin) = &self.admin
+            && let Ok(Some(count)) = admin.partitions(topic).await
+        {
+            return Ok(count);
+        }
+        self.partitions(topic).await
+    }
+
+    /// The brokers' `maxMessageSize`, which they announce to every client.
+    pub async fn max_message_size(&self, topic: &TopicName) -> anyhow::Result<u64> {
+        Ok(self.connect_to_owner(topic).await?.max_message_size as u64)
+    }
+
     /// The topics of a namespace, a partitioned one by its own name.
     pub async fn topics_in(&self, namespace: &str) -> anyhow::Result<Vec<TopicName>> {
         let names = match &self.http_lookup {

@@ -26,9 +26,12 @@ pub struct MessageTemplate {
 impl MessageTemplate {
     /// An upper bound on the bytes that a message takes in a topic.
     pub fn stored_bytes(&self, message: Message<'_>) -> u64 {
+        self.stored_bytes_of(message.key(), message.value().unwrap_or_default())
+    }
+
+    pub fn stored_bytes_of(&self, key: &[u8], own_value: &[u8]) -> u64 {
         let properties: usize = self.properties.iter().map(|(name, value)| name.len() + value.len()).sum();
-        let own_value = message.value().map_or(0, <[u8]>::len);
-        (message.key().len().div_ceil(3) * 4 + own_value + properties + ENTRY_OVERHEAD) as u64
+        (key.len().div_ceil(3) * 4 + own_value.len() + properties + ENTRY_OVERHEAD) as u64
     }
 }
 
@@ -81,6 +84,10 @@ impl<'a> Message<'a> {
     /// `None` stands for the template's value.
     pub fn value(self) -> Option<&'a [u8]> {
         self.has_value().then(|| &self.0[HEADER + LENGTHS + self.word(3) as usize..][..self.word(4) as usize])
+    }
+
+    pub fn attachment(self) -> &'a [u8] {
+        if self.has_value() { &self.0[HEADER + LENGTHS + (self.word(3) + self.word(4)) as usize..] } else { &[] }
     }
 
     fn has_value(self) -> bool {

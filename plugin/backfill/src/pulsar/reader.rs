@@ -30,6 +30,9 @@ struct EntryRefused(anyhow::Error);
 pub struct PartitionReader {
     partition: TopicName,
     session: Option<ReaderSession>,
+    /// With this, the reader begins so far in the past and sees every message. Without, it reads the whole partition as
+    /// compacted.
+    look_back: Option<Duration>,
     last_read: Option<Position>,
     backoff: Backoff,
 }
@@ -43,7 +46,12 @@ struct ReaderSession {
 impl PartitionReader {
     /// The reader begins with the first message that the partition holds, and sees it as compacted.
     pub fn new(partition: TopicName, max_stall: Duration) -> PartitionReader {
-        PartitionReader { partition, session: None, last_read: None, backoff: Backoff::new(max_stall) }
+        PartitionReader { partition, session: None, look_back: None, last_read: None, backoff: Backoff::new(max_stall) }
+    }
+
+    /// The reader begins with the messages of the last `look_back`.
+    pub fn following(partition: TopicName, look_back: Duration, max_stall: Duration) -> PartitionReader {
+        PartitionReader { look_back: Some(look_back), ..PartitionReader::new(partition, max_stall) }
     }
 
     /// Gives `take` each entry in order, through the one that is the last now. It reconnects as often as it must.
@@ -67,10 +75,11 @@ impl PartitionReader {
         }
     }
 
-    async fn read_to_end(
+    /// Like [`PartitionReader::catch_up`], but it keeps its connection from one call to the next, and fails if that breaks.
+    pub async fn read_to_end(
         &mut self,
         client: &Client,
-        take: &mut impl FnMut(MessageMetadata, Bytes) -> anyhow::Result<()>,
+        mut take: impl FnMut(MessageMetadata, Bytes) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let mut session = match self.session.take() {
             Some(session) => session,
@@ -101,9 +110,10 @@ impl PartitionReader {
                     Frame::Other(command) => {
                         let Some(answer) = command.get_last_message_id_response else { continue };
                         let end = *end.get_or_insert((&answer.last_message_id).into());
-                        // The broker moves the cursor by itself over markers, which it never delivers.
+                        // The broker moves the cursor by itself over markers, which it never delivers. While it reads
+                        // the compacted part of a topic, the cursor may be ahead of what has been delivered.
                         let cursor = answer.consumer_mark_delete_position.as_ref().map(Position::from);
-                        if quiet_periods > 0 && cursor >= Some(end) {
+                        if (quiet_periods > 0 || self.look_back.is_some()) && cursor >= Some(end) {
                             self.last_read = self.last_read.max(Some(end));
                         }
                     }
@@ -115,15 +125,16 @@ impl PartitionReader {
         Ok(())
     }
 
-    async fn subscribe(&self, client: &Client) -> anyhow::Result<ReaderSession> {
+    async fn subscribe(&mut self, client: &Client) -> anyhow::Result<ReaderSession> {
         let mut connection = client.connect_to_owner(&self.partition).await?;
         let subscribe = CommandSubscribe {
             topic: self.partition.to_string(),
-            subscription: format!("cassandra-cdc-verify-{:012x}", fastrand::u64(..1 << 48)),
+            subscription: format!("cassandra-cdc-reader-{:012x}", fastrand::u64(..1 << 48)),
             durable: Some(false),
             start_message_id: Some(self.last_read.unwrap_or(Position::EARLIEST).into()),
             initial_position: Some(InitialPosition::Earliest.into()),
-            read_compacted: Some(true),
+            read_compacted: Some(self.look_back.is_none()),
+            start_message_rollback_duration_sec: self.look_back.map(|time| time.as_secs()),
             force_topic_creation: Some(false),
             ..CommandSubscribe::default()
         };

@@ -23,7 +23,7 @@ pub fn parse_urls(text: &str) -> anyhow::Result<Vec<Url>> {
     // The text is not shown, because it may be a secret that was given to the wrong flag.
     parse().ok_or_else(|| {
         Failure::usage(
-            "a URL of Pulsar (--pulsar-url, --pulsar-admin-url, or their client.conf settings) is malformed; expected \
+            "--pulsar-url, --pulsar-admin-url or its setting in client.conf is not a Pulsar URL; expected \
              pulsar://HOST:PORT, or pulsar+ssl, http or https",
         )
     })

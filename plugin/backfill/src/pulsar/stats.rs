@@ -7,6 +7,8 @@ use serde::de::IgnoredAny;
 
 use super::position::Position;
 
+const COMPACTION: &str = "__compaction";
+
 #[derive(Deserialize, Default, Clone, Debug)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Stats {
@@ -47,12 +49,17 @@ pub struct SubscriptionStats {
 impl Stats {
     /// The subscriptions that keep messages for a reader. Pulsar's own subscription for compaction has no reader.
     pub fn durable(&self) -> impl Iterator<Item = (&String, &SubscriptionStats)> {
-        self.subscriptions.iter().filter(|(name, one)| (one.durable || one.is_durable) && *name != "__compaction")
+        self.subscriptions.iter().filter(|(name, one)| (one.durable || one.is_durable) && *name != COMPACTION)
     }
 
-    /// Drops every subscription but the named one, if one is named.
+    /// Whether compaction keeps the last message of each key. Its subscription holds all others until it has run.
+    pub fn is_compacted(&self) -> bool {
+        self.subscriptions.contains_key(COMPACTION)
+    }
+
+    /// Drops every reader's subscription but the named one, if one is named.
     pub fn narrowed_to(mut self, subscription: Option<&str>) -> Stats {
-        self.subscriptions.retain(|name, _| subscription.is_none_or(|wanted| wanted == name));
+        self.subscriptions.retain(|name, _| name == COMPACTION || subscription.is_none_or(|wanted| wanted == name));
         self
     }
 

@@ -28,8 +28,15 @@ impl Connection {
     }
 
     pub fn execute(&mut self, statement: &str) -> anyhow::Result<()> {
-        self.send(0, QUERY, &[&sized(statement.as_bytes())[..], &LOCAL_QUORUM, &[0]].concat())?;
-        self.reply().map(drop)
+        self.execute_all(&[statement])
+    }
+
+    /// Has all the statements in flight at once.
+    pub fn execute_all(&mut self, statements: &[impl AsRef<str>]) -> anyhow::Result<()> {
+        for (stream, statement) in (0..).zip(statements) {
+            self.send(stream, QUERY, &[&sized(statement.as_ref().as_bytes())[..], &LOCAL_QUORUM, &[0]].concat())?;
+        }
+        statements.iter().try_for_each(|_| self.reply().map(drop))
     }
 
     /// Returns the start of an EXECUTE's body.

@@ -1,6 +1,7 @@
 //! Clients that do next to nothing, to show what the servers allow. They share no code with the product.
 
 pub mod cassandra;
+pub mod changes;
 pub mod pulsar;
 pub mod rows;
 

@@ -10,8 +10,9 @@ fn main() -> anyhow::Result<()> {
         }
         ["scan", address, query, page_size] => cassandra::scan(address, query, page_size.parse()?)?,
         ["look-up", address, query, count] => cassandra::look_up(address, query, count.parse()?)?,
-        ["publish", address, topic, keys, length, batch] => {
-            pulsar::publish(address, topic, keys.parse()?, length.parse()?, batch.parse()?)?
+        ["publish", address, topic, count, key_length, batch, ref value_length @ ..] => {
+            let value_length = value_length.first().map(|length| length.parse()).transpose()?;
+            pulsar::publish(address, topic, count.parse()?, key_length.parse()?, batch.parse()?, value_length)?
         }
         ["read", address, topic, entries] => pulsar::read(address, topic, entries.parse()?)?,
         _ => anyhow::bail!("expected rows, scan, look-up, publish or read, with their arguments"),

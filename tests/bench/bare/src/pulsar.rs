@@ -80,28 +80,61 @@ impl Connection {
     }
 }
 
-/// Sends `keys` events whose keys have `key_length` characters, in entries of `batch`. One entry's bytes serve for all.
-pub fn publish(address: &str, topic: &str, keys: u64, key_length: usize, batch: u64) -> anyhow::Result<u64> {
-    let mut connection = Connection::to_owner_of(address, topic)?;
-    connection.send(PRODUCER, Fields::default().bytes(1, topic).number(2, 0).number(3, 1).bytes(4, "bare"), &[])?;
-    connection.expect(PRODUCER_SUCCESS)?;
+/// A producer that waits for each acknowledgement.
+pub struct Producer(Connection);
 
-    let key = || std::iter::repeat_with(fastrand::alphanumeric).take(key_length).collect::<String>();
+impl Producer {
+    pub fn open(address: &str, topic: &str) -> anyhow::Result<Producer> {
+        let mut connection = Connection::to_owner_of(address, topic)?;
+        connection.send(PRODUCER, Fields::default().bytes(1, topic).number(2, 0).number(3, 1).bytes(4, "bare"), &[])?;
+        connection.expect(PRODUCER_SUCCESS).map(|()| Producer(connection))
+    }
+
+    /// Sends each message as an entry of its own. The keys are in Base64.
+    pub fn send(&mut self, keys: &[String], value: &[u8]) -> anyhow::Result<()> {
+        for key in keys {
+            let entry = with_checksum(&[&sized(&metadata(key).0), value].concat());
+            self.0.send(SEND, Fields::default().number(1, 0).number(2, 0), &entry)?;
+        }
+        keys.iter().try_for_each(|_| self.0.expect(SEND_RECEIPT))
+    }
+}
+
+fn metadata(key: &str) -> Fields {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    Fields::default().bytes(1, "bare").number(2, 0).number(3, now).bytes(6, key).number(17, 1)
+}
+
+fn with_checksum(checked: &[u8]) -> Vec<u8> {
+    [&[0x0e, 0x01][..], &crc32c::crc32c(checked).to_be_bytes(), checked].concat()
+}
+
+/// Sends `keys` messages whose keys have `key_length` characters, in entries of `batch`. One entry's bytes serve for all.
+/// They are events, or with `value_length` rows.
+pub fn publish(
+    address: &str,
+    topic: &str,
+    keys: u64,
+    key_length: usize,
+    batch: u64,
+    value_length: Option<usize>,
+) -> anyhow::Result<u64> {
+    let Producer(mut connection) = Producer::open(address, topic)?;
+    let text = |length| std::iter::repeat_with(fastrand::alphanumeric).take(length).collect::<String>();
+    let value = || value_length.map_or(PAYLOAD.into(), |length| text(length).into_bytes());
+    let with_properties = |fields: Fields, tag| if value_length.is_some() { fields } else { fields.properties(tag) };
     let item = |_| {
-        [
-            sized(&Fields::default().properties(1).bytes(2, key()).number(3, PAYLOAD.len() as u64).number(6, 1).0),
-            PAYLOAD.into(),
-        ]
+        let (fields, value) = (with_properties(Fields::default(), 1), value());
+        [sized(&fields.bytes(2, text(key_length)).number(3, value.len() as u64).number(6, 1).0), value]
     };
-    let metadata =
-        Fields::default().bytes(1, "bare").number(2, 0).number(3, 1_800_000_000_000).bytes(6, key()).number(17, 1);
-    let checked = match batch {
-        1 => [sized(&metadata.properties(4).0), PAYLOAD.into()].concat(),
+    let metadata = metadata(&text(key_length));
+    let checked: Vec<u8> = match batch {
+        1 => [sized(&with_properties(metadata, 4).0), value()].concat(),
         _ => std::iter::once(sized(&metadata.number(11, batch).0)).chain((0..batch).flat_map(item)).flatten().collect(),
     };
-    let entry = [&[0x0e, 0x01][..], &crc32c::crc32c(&checked).to_be_bytes(), &checked].concat();
+    let entry = with_checksum(&checked);
 
-    let (entries, in_flight) = (keys.div_ceil(batch), (100_000 / batch).min(5000));
+    let (entries, in_flight) = (keys.div_ceil(batch), (100_000 / batch).min(5000).min(32_000_000 / entry.len() as u64));
     for index in 0..entries + in_flight {
         if index >= in_flight {
             connection.expect(SEND_RECEIPT)?;

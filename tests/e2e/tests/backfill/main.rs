@@ -6,6 +6,8 @@ mod cassandra_faults;
 mod cassandra_restrictions;
 mod cassandra_security;
 mod chaos;
+mod direct;
+mod direct_races;
 mod drop_in;
 mod export_files;
 mod extension;

@@ -59,7 +59,7 @@ fn a_kill_inside_a_huge_partition_does_not_begin_it_again() {
         let row =
             |key: &Vec<u8>| key[2..].iter().rev().fold(0, |value, byte| value << 7 | usize::from(byte & 0x7f)) / 2;
         assert_eq!(keys.iter().map(row).filter(|row| *row < 3000).count(), 3000);
-        assert!(events - keys.len() <= 2 * RATE);
+        assert!(events - keys.len() <= 2 * RATE, "{} events were repeated", events - keys.len());
     }
 }
 

@@ -188,8 +188,10 @@ fn a_topic_that_migrates_ends_the_run_with_the_new_url() {
     let (table, namespace) = Table::in_namespace(guarded_broker(), 3000);
     let mut running = spawn(&mut as_role(&table, SUPERUSER, &["--max-rows-per-second", "100"]));
     harness::wait_until("the first events", Duration::from_secs(60), || running.has_ended() || table.published() > 0);
-    let green = format!("pulsar://127.0.0.1:{}", harness::free_port());
-    let urls = json!({"serviceUrl": table.pulsar.admin_url(), "brokerServiceUrl": green});
+    // A broker redirects its producers only once it has copied the subscriptions to the other cluster.
+    let green = Pulsar::shared().service_url();
+    Pulsar::shared().admin().put(&namespace, &json!({"replication_clusters": ["standalone"]}));
+    let urls = json!({"serviceUrl": Pulsar::shared().admin_url(), "brokerServiceUrl": green});
     table.pulsar.admin().post("clusters/standalone/migrate?migrated=false", &urls);
     table.pulsar.admin().post(&format!("{namespace}/migration"), &json!(true));
     let finished = running.wait_within(Duration::from_secs(25)).exits_with(3).says("has migrated").says(&green);

@@ -43,6 +43,14 @@ enum Part {
     Shapes,
     /// The wide table, and one of ten times the rows
     Scale,
+    /// --direct and verify, on the narrow and the wide table
+    Direct,
+    /// --direct on 30 columns, collections, blobs, vectors and 16 topic partitions
+    DirectShapes,
+    /// --direct and verify on ten times the rows
+    DirectScale,
+    /// --direct while rows change
+    DirectLive,
     /// csv-to-sstable beside Cassandra's CQLSSTableWriter
     Sstable,
     /// bigtable-backup beside Hadoop's SequenceFile classes and a bare client

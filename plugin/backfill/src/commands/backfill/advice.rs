@@ -3,16 +3,21 @@
 use engine::units::counted;
 use engine::{Exit, Failure};
 
+use super::plan::Plan;
 use crate::cassandra::{TableChanged, Unreadable};
 use crate::commands::config::Config;
 use crate::delivery::Loss;
 use crate::export::Folder;
 use crate::journal::{Origin, State};
+use crate::live::DoubtLog;
 use crate::pulsar::BrokerError;
 
 /// Adds to the error that ended a pass what the same command would do now, unless it would only fail again.
-pub fn with_next_step(error: anyhow::Error, config: &Config) -> anyhow::Error {
+pub fn with_next_step(error: anyhow::Error, plan: &Plan, config: &Config) -> anyhow::Error {
     let command = config.same_command();
+    if DoubtLog::at(&plan.folder.state()).has_doubts() {
+        tracing::warn!("some rows are in doubt, and may be stale on the data topic until this backfill is run again");
+    }
     match error.downcast_ref::<Loss>() {
         Some(loss) if loss.is_deletion => {
             return anyhow::anyhow!(
@@ -27,6 +32,15 @@ pub fn with_next_step(error: anyhow::Error, config: &Config) -> anyhow::Error {
         None => {}
     }
     let text = format!("{error:#}; progress is recorded, and {command} resumes from there");
+    Failure::with_exit(Exit::of(&Err::<(), _>(error)), text)
+}
+
+/// Explains an error that keeps a run from starting over after a loss.
+pub fn after_loss(error: anyhow::Error, loss: &Loss, config: &Config) -> anyhow::Error {
+    let command = config.same_command();
+    let text = format!(
+        "during the run, {loss}, and now {error:#}. After that, {command} sends everything again, as --restart does"
+    );
     Failure::with_exit(Exit::of(&Err::<(), _>(error)), text)
 }
 

@@ -1,12 +1,14 @@
 //! Prints the plan for `--dry-run`.
 
+use clap::ValueEnum;
 use engine::files;
 use engine::units::{HumanBytes, HumanCount, counted};
 
-use super::destination::Destination;
+use super::direct::Direct;
 use super::key_file;
 use super::plan::Plan;
 use super::start::{self, Start};
+use crate::commands::destination::Destination;
 use crate::commands::job::Job;
 use crate::export::{ExportFile, user_keys};
 use crate::table::Table;
@@ -19,7 +21,7 @@ pub async fn print(job: &Job, plan: &Plan) -> anyhow::Result<()> {
     files::check_writable(root)?;
     let key_file = key_file::copy(job, plan, std::io::sink()).await?;
     let start = start::decide(job, plan, config.rerun, &start::identity(job, plan, key_file.as_ref())).await?;
-    plan.log_warnings();
+    plan.log_warnings(config);
 
     let disk = match plan.export_bytes(config) {
         _ if !config.mode.writes_export_files() => "none, but for the journal".into(),
@@ -34,6 +36,16 @@ pub async fn print(job: &Job, plan: &Plan) -> anyhow::Result<()> {
         ("Run", describe(&start)),
     ];
     lines.extend(plan.destination.iter().flat_map(topic_lines));
+    lines.extend(plan.connector_estimate(config).map(|estimate| ("Connector", estimate)));
+    if let Some(Direct { format, events }) = &plan.direct {
+        let columns: Vec<&str> = format.rows.value_columns().iter().map(|column| column.name.as_str()).collect();
+        let name = format.rows.output_format().to_possible_value().map(|value| value.get_name().to_owned());
+        lines.extend([
+            ("Format", name.unwrap_or_default()),
+            ("Columns", if columns.is_empty() { "none beside the key".into() } else { columns.join(", ") }),
+            ("Events topic", format!("{}, for live changes and repairs", events.info.name)),
+        ]);
+    }
     let sample =
         plan.estimate.sample.keys.iter().take(if config.selection.condition.is_some() { 0 } else { SAMPLE_KEYS });
     for (index, key) in sample.enumerate() {
@@ -44,7 +56,7 @@ pub async fn print(job: &Job, plan: &Plan) -> anyhow::Result<()> {
         lines.push((if index == 0 { "Sample keys" } else { "" }, shown.collect()));
     }
     lines.iter().for_each(|(label, text)| job.context.console.print(format!("{label:15}{text}")));
-    let checks = match plan.destination.iter().flat_map(|destination| destination.info.skipped_checks()).count() {
+    let checks = match plan.skipped_checks().len() {
         0 => "every check passed".to_owned(),
         skipped => {
             format!("{} could not be made (see the warning), the others passed", counted(skipped as u64, "check"))

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::bail;
 
-use super::destination::Destination;
 use crate::commands::config::Config;
+use crate::commands::destination::Destination;
 use crate::delivery::{BatchingMode, CursorSnapshot, LossMonitor, TopicInfo};
 use crate::journal::State;
 use crate::pulsar::Client;

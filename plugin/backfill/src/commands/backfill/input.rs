@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use engine::{Meter, RateLimit};
@@ -108,7 +108,9 @@ impl InputReader {
                 };
                 let covered = Input::Rows(file, from..reader.position());
                 let rest = (reader.position() < end).then(|| Input::Rows(file, reader.position()..end));
-                self.sink.take(InputPage { id, rows: keys.into(), missing, covered, rest }).await?;
+                self.sink
+                    .take(InputPage { id, rows: keys.into(), read_at: Instant::now(), missing, covered, rest })
+                    .await?;
             }
         }
         Ok(())
@@ -124,7 +126,8 @@ impl CountingSink {
 impl PageSink for CountingSink {
     async fn accept(&self, id: RangeId, page: Page) -> anyhow::Result<()> {
         let (covered, rest) = (Input::Scan(page.covered), page.rest.map(Input::Scan));
-        self.take(InputPage { id, rows: page.rows, missing: Keys::default(), covered, rest }).await
+        self.take(InputPage { id, rows: page.rows, read_at: page.read_at, missing: Keys::default(), covered, rest })
+            .await
     }
 
     fn split(&self, id: RangeId, first: &TokenRange, second: &TokenRange) -> RangeId {

@@ -1,18 +1,23 @@
 //! The `backfill` command. For each table it makes a `plan`, decides how to `start`, readies the `workspace`, and has
-//! `run` make a pass over what is pending. After a loss it does all of that again.
+//! `run` make a pass over what is pending. After a loss, or an ALTER TABLE under `--direct`, it does all of that
+//! again.
 
 mod advice;
-mod destination;
+mod direct;
 mod dry_run;
 mod export_age;
 mod input;
 mod key_file;
 mod plan;
+mod repairs;
 mod resume;
+mod row_gate;
 mod run;
 mod sender;
+mod settler;
 mod start;
 mod summary;
+mod watcher;
 mod workspace;
 
 use std::path::Path;
@@ -20,7 +25,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use engine::journal::Journal;
-use engine::units::{counted, human_duration};
+use engine::units::{HumanCount, counted, human_duration};
 use engine::{Context, Exit};
 use plan::Plan;
 use serde_json::{Value, json};
@@ -30,6 +35,7 @@ use workspace::Workspace;
 
 use super::config::{Config, Mode, Rerun};
 use super::job::{HOW_TO_RESUME, Job};
+use crate::cassandra::{TableChanged, Unreadable};
 use crate::delivery::Loss;
 use crate::export::Folder;
 use crate::journal::{Stage, State};
@@ -68,30 +74,43 @@ impl Command<'_> {
         let mut report = json!({"table": table.to_string()});
         let result = Box::pin(self.backfill_table(table.clone(), &mut report)).await;
 
-        let Counts { read, sent, failed } = Counts::of(&context.progress).since(before);
-        let exit_code = Exit::of(&result).code().into();
-        for (name, value) in [("read", read), ("sent", sent), ("failed", failed), ("exit_code", exit_code)] {
-            report[name] = value.into();
-        }
+        let counts = Counts::of(&context.progress).since(before);
+        counts.add_to(&mut report, config.mode == Mode::Direct);
+        report["exit_code"] = Exit::of(&result).code().into();
         report["error"] = result.as_ref().err().map(|error| format!("{error:#}")).into();
         self.reports.push(report);
         context.progress.report("tables", self.reports.clone());
         if result.as_ref().is_ok_and(|has_run| *has_run) {
-            let (what, count) = if config.mode == Mode::ExportOnly { ("exported", read) } else { ("sent", sent) };
-            context.console.print(format!(
-                "{table}: {what} {} in {}",
-                counted(count, "key"),
-                human_duration(started.elapsed())
-            ));
+            let done = match config.mode {
+                Mode::ExportOnly => format!("exported {}", counted(counts.read, "key")),
+                Mode::Events { .. } => format!("sent {}", counted(counts.sent, "key")),
+                Mode::Direct => format!(
+                    "sent {} ({} of them as events) and {}",
+                    counted(counts.sent, "row"),
+                    HumanCount(counts.sent_as_events),
+                    counted(counts.repaired, "repair event")
+                ),
+            };
+            context.console.print(format!("{table}: {done} in {}", human_duration(started.elapsed())));
         }
         result.map(drop)
     }
 
     /// Returns whether there was anything to run.
-    async fn backfill_table(&mut self, table: Arc<Table>, report: &mut Value) -> anyhow::Result<bool> {
+    async fn backfill_table(&mut self, mut table: Arc<Table>, report: &mut Value) -> anyhow::Result<bool> {
         let (job @ Job { config, context, .. }, mut losses) = (self.job, 0);
-        let make_plan = || context.unless_stopped(HOW_TO_RESUME, Box::pin(Plan::make(job, table.clone())));
-        let mut plan = make_plan().await?;
+        let make_plan = |table: Arc<Table>, is_locked| {
+            context.unless_stopped(
+                HOW_TO_RESUME,
+                Box::pin(async move {
+                    if !config.is_dry_run {
+                        direct::settle_earlier_run(job, &table, is_locked).await?;
+                    }
+                    Plan::make(job, table).await
+                }),
+            )
+        };
+        let mut plan = make_plan(table.clone(), false).await?;
         if let Some(destination) = &plan.destination {
             report["topic"] = destination.info.name.to_string().into();
             report["batching"] = destination.info.decision.batching.name().into();
@@ -119,25 +138,30 @@ impl Command<'_> {
                     reason.inspect(|reason| tracing::info!("Starting from the first row, because {reason}"));
                     let mut state = workspace.begin(job, &plan, identity, leftovers)?;
                     if config.mode == Mode::ExportOnly {
-                        state.cursors = export_age::note_subscriptions(config, &table).await;
+                        state.cursors = export_age::note_subscriptions(config, &plan.table).await;
                     }
                     state
                 }
             };
             if losses == 0 {
-                plan.log_warnings();
+                plan.log_warnings(config);
             }
-            match Box::pin(run::run(job, &plan, workspace.journal.clone(), state)).await {
+            let error = match Box::pin(run::run(job, &plan, &workspace.journal, state)).await {
                 Ok(outcome) => return self.conclude(&plan, &outcome.state, &outcome.unreadable).map(|()| true),
-                Err(error)
-                    if error.downcast_ref::<Loss>().is_some_and(|loss| !loss.is_deletion)
-                        && losses + 1 < MAX_LOSSES =>
-                {
-                    (losses, rerun) = (losses + 1, Rerun::Resume);
-                    plan = make_plan().await?;
-                }
-                Err(error) => return Err(advice::with_next_step(error, config)),
+                Err(error) => error,
+            };
+            if let Some(loss) = error.downcast_ref::<Loss>().filter(|loss| !loss.is_deletion && losses + 1 < MAX_LOSSES)
+            {
+                losses += 1;
+                plan = make_plan(table.clone(), true).await.map_err(|error| advice::after_loss(error, loss, config))?;
+            } else if error.downcast_ref::<TableChanged>().is_some_and(TableChanged::is_altered) {
+                tracing::info!("The columns of {table} have changed, so the run goes on with the new ones");
+                table = job.find_table(&cql::quote_identifier(&table.name)).await?;
+                plan = make_plan(table.clone(), true).await?;
+            } else {
+                return Err(advice::with_next_step(error, &plan, config));
             }
+            rerun = Rerun::Resume;
         }
     }
 
@@ -158,12 +182,7 @@ impl Command<'_> {
         Ok(Some(state))
     }
 
-    fn conclude(
-        &mut self,
-        plan: &Plan,
-        state: &State,
-        unreadable: &[crate::cassandra::Unreadable],
-    ) -> anyhow::Result<()> {
+    fn conclude(&mut self, plan: &Plan, state: &State, unreadable: &[Unreadable]) -> anyhow::Result<()> {
         if state.stage != Stage::Running {
             self.finished.push(plan.folder.clone());
         }

@@ -1,27 +1,29 @@
 //! Everything that is learned and checked before the first row is read. Making a plan changes nothing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
 use anyhow::ensure;
 use engine::files;
-use engine::units::HumanBytes;
+use engine::units::{HumanBytes, human_duration};
 
-use super::destination::Destination;
+use super::direct::{self, Direct};
 use crate::cassandra::{Estimate, RangeQuery};
-use crate::commands::config::Config;
+use crate::commands::config::{Config, Mode};
+use crate::commands::destination::Destination;
 use crate::commands::job::Job;
-use crate::delivery::{TopicInfo, TopicRequirements};
+use crate::delivery::TopicInfo;
 use crate::export::{Compression, Folder};
 use crate::format::{EventFormat, Format};
-use crate::pulsar::Message;
+use crate::pulsar::{Client, Message};
 use crate::table::Table;
 use crate::token_range::TokenRange;
 
 /// The estimate may be this many times too high, so only a disk that is smaller still is refused.
 const ESTIMATE_SLACK: u64 = 2;
-/// What one connector instance drains.
-const CONNECTOR_EVENTS_PER_SECOND: u64 = 5000;
+/// From this many rows on, a run of events says how long the connector will need.
+const LARGE_TABLE_ROWS: u64 = 1_000_000;
 
 pub struct Plan {
     pub table: Arc<Table>,
@@ -32,14 +34,24 @@ pub struct Plan {
     pub format: Arc<dyn Format>,
     /// This is `None` when nothing is sent.
     pub destination: Option<Destination>,
+    pub direct: Option<Direct>,
     pub estimate: Estimate,
 }
 
 impl Plan {
     pub async fn make(job: &Job, table: Arc<Table>) -> anyhow::Result<Plan> {
         let (config, selection) = (&job.config, &job.config.selection);
-        let (format, range) = (Arc::new(EventFormat::new(table.clone())?), selection.range(&table)?);
-        let prepare = |condition| RangeQuery::prepare(job.cluster.clone(), table.clone(), condition, None);
+        let range = selection.range(&table)?;
+        let (direct, data_topic) = match job.client.as_ref().filter(|_| config.mode == Mode::Direct) {
+            Some(client) => Some(Box::pin(Direct::plan(job, client, &table)).await?).unzip(),
+            None => (None, None),
+        };
+        let format: Arc<dyn Format> = match &direct {
+            Some(direct) => direct.format.clone(),
+            None => Arc::new(EventFormat::new(table.clone())?),
+        };
+        let values = direct.as_ref().map(|direct| direct.format.rows.value_columns());
+        let prepare = |condition| RangeQuery::prepare(job.cluster.clone(), table.clone(), condition, values);
         let query = Arc::new(prepare(selection.condition.as_deref()).await?);
         let estimate = async {
             match range.as_ref().filter(|_| selection.keys_from.is_none()) {
@@ -50,37 +62,77 @@ impl Plan {
             }
         };
         let info = async {
-            let (Some(client), send) = (&job.client, &config.delivery.send) else { return Ok(None) };
+            let (Some(client), None) = (&job.client, &data_topic) else { return Ok(data_topic) };
+            let send = &config.delivery.send;
             TopicInfo::read(client, &config.events_topic(&table)?, send.batching, send.subscription.as_deref())
                 .await
                 .map(Some)
         };
         let (estimate, info) = tokio::try_join!(estimate, info)?;
 
-        let destination = job.client.clone().zip(info).map(|(client, info)| Destination {
-            requirements: requirements(&*format, &estimate, config),
-            template: format.template(),
-            settings: config.delivery.clone(),
-            client,
-            info,
-        });
-        if let Some(destination) = &destination {
-            destination.check().await?;
+        let folder = config.folder(&table.keyspace, &table.name);
+        let mut plan = Plan { table, query, range, folder, format, destination: None, direct, estimate };
+        if let Some((client, info)) = job.client.clone().zip(info) {
+            plan.destination = Some(plan.checked_destination(config, client, info).await?);
         }
-        Ok(Plan {
-            folder: config.folder(&table.keyspace, &table.name),
-            table,
-            query,
-            range,
-            format,
-            destination,
-            estimate,
+        Ok(plan)
+    }
+
+    async fn checked_destination(
+        &self,
+        config: &Config,
+        client: Arc<Client>,
+        info: TopicInfo,
+    ) -> anyhow::Result<Destination> {
+        let (template, mut sample) = (self.format.template(), Vec::new());
+        self.format.encode(&self.estimate.sample, Instant::now(), &mut sample);
+        let sample_bytes: u64 = Message::all(&sample).map(|message| template.stored_bytes(message)).sum();
+        let rows = self.rows_of_job(config);
+        let bytes = rows.saturating_mul(sample_bytes / self.estimate.sample.keys.len().max(1) as u64);
+        let (mut settings, mut requirements) =
+            (config.delivery.clone(), Destination::requirements_of_events(rows, bytes));
+        if self.direct.is_some() {
+            requirements = Destination::requirements_of_rows(rows, bytes);
+            settings = direct::settings_for(&info, settings, &requirements);
+        }
+        let destination = Destination { client, info, template, settings, requirements };
+        destination.check().await?;
+        if self.direct.is_none() {
+            destination.check_key_schema().await?;
+        }
+        Ok(destination)
+    }
+
+    fn rows_of_job(&self, config: &Config) -> u64 {
+        self.estimate.rows.unwrap_or(0).saturating_mul(config.selection.shard.count().into())
+    }
+
+    /// How long the rows would take to reach the data topic as events, unless that is not known or is not their way.
+    pub fn connector_estimate(&self, config: &Config) -> Option<String> {
+        let time = human_duration(Destination::connector_time(self.rows_of_job(config)));
+        (self.direct.is_none() && self.estimate.rows.is_some() && config.selection.condition.is_none()).then(|| {
+            format!("one connector instance needs about {time} for these rows; --direct writes them to the data topic without it")
         })
     }
 
+    /// The checks of either topic that could not be made.
+    pub fn skipped_checks(&self) -> BTreeSet<String> {
+        let destinations = self.destination.iter().chain(self.direct.iter().map(|direct| &direct.events));
+        destinations.flat_map(|destination| destination.info.skipped_checks()).collect()
+    }
+
     /// Says what the operator should know before the run.
-    pub fn log_warnings(&self) {
-        for check in self.destination.iter().flat_map(|destination| destination.info.skipped_checks()) {
+    pub fn log_warnings(&self, config: &Config) {
+        if let Some(estimate) = self
+            .connector_estimate(config)
+            .filter(|_| self.rows_of_job(config) >= LARGE_TABLE_ROWS && !config.is_dry_run)
+        {
+            tracing::info!("Note: {estimate}");
+        }
+        for limit in self.direct.iter().flat_map(|direct| direct.format.rows.connector_limits()) {
+            tracing::warn!("{limit}");
+        }
+        for check in self.skipped_checks() {
             tracing::warn!("could not check {check}");
         }
         let table = &self.table;
@@ -123,18 +175,5 @@ impl Plan {
             HumanBytes(free)
         );
         Ok(())
-    }
-}
-
-fn requirements(format: &dyn Format, estimate: &Estimate, config: &Config) -> TopicRequirements {
-    let (template, mut sample) = (format.template(), Vec::new());
-    format.encode(&estimate.sample, &mut sample);
-    let sample_bytes: u64 = Message::all(&sample).map(|message| template.stored_bytes(message)).sum();
-    let rows = estimate.rows.unwrap_or(0).saturating_mul(config.selection.shard.count().into());
-    TopicRequirements {
-        bytes: rows.saturating_mul(sample_bytes / estimate.sample.len().max(1) as u64),
-        time_to_consume: Duration::from_secs(rows / CONNECTOR_EVENTS_PER_SECOND),
-        flag: "--events-topic-prefix",
-        consumer: "the connector",
     }
 }

@@ -4,8 +4,8 @@ use anyhow::ensure;
 use engine::units::counted;
 use engine::{Failure, Shard};
 
-use super::destination::Destination;
 use crate::commands::config::{Config, Rerun};
+use crate::commands::destination::Destination;
 use crate::delivery::Loss;
 use crate::export::Folder;
 use crate::journal::{Identity, Stage, State};
@@ -39,7 +39,10 @@ pub fn difference(state: &State, now: &Identity, destination: Option<&Destinatio
         let is_same_pulsar = then.hosts.iter().any(|host| now.hosts.contains(host))
             || then.created.is_some_and(|created| now.created == Some(created));
         if then.name != now.name {
-            (format!("to another topic, {}", then.name), Some(format!("the same {}", destination.requirements.flag)))
+            (
+                format!("to another topic, {}", then.name),
+                Some("the same --events-topic-prefix, --direct and --data-topic".into()),
+            )
         } else if !is_same_pulsar {
             (format!("to the Pulsar at {}", then.hosts.join(",")), Some("that --pulsar-url".into()))
         } else {

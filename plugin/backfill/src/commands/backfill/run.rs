@@ -1,21 +1,23 @@
-//! One pass over a table's pending inputs: reading, sending and checkpoints side by side, and an orderly end.
+//! A pass over a table's pending inputs: reading, sending and checkpoints side by side, and an orderly end.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
 use engine::journal::Journal;
-use engine::{Failure, Progress};
+use engine::{Backoff, Failure, Progress};
 use futures::future::OptionFuture;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::input::InputReader;
 use super::plan::Plan;
-use super::sender::{Sender, Watcher};
+use super::sender::{Sender, Topics};
+use super::watcher::Watcher;
 use crate::cassandra::Unreadable;
 use crate::commands::job::{HOW_TO_RESUME, Job};
 use crate::delivery::Loss;
 use crate::journal::{Stage, State};
+use crate::live::{DoubtLog, FollowerBroke};
 use crate::pipeline::{Outputs, Pipeline};
 
 /// A kill repeats what was sent since the last checkpoint.
@@ -42,17 +44,50 @@ struct Checkpoints {
 }
 
 /// An error that holds a [`Loss`] has been recorded in the journal.
-pub async fn run(job: &Job, plan: &Plan, journal: Arc<Journal<State>>, mut state: State) -> anyhow::Result<Outcome> {
+pub async fn run(job: &Job, plan: &Plan, journal: &Arc<Journal<State>>, mut state: State) -> anyhow::Result<Outcome> {
+    let open = plan.destination.as_ref().map(|destination| Topics::open(job, plan, destination, &mut state));
+    let topics =
+        job.context.unless_stopped(HOW_TO_RESUME, async { OptionFuture::from(open).await.transpose() }).await?;
+    let (backoff, log) = (Backoff::new(job.config.max_stall), DoubtLog::at(&plan.folder.state()));
+    loop {
+        let sender = plan
+            .destination
+            .as_ref()
+            .zip(topics.as_ref())
+            .map(|(destination, topics)| Sender::new(job, plan, destination, topics, &state));
+        let acknowledged_before = state.acknowledged;
+        match Box::pin(pass(job, plan, journal, sender, &mut state)).await {
+            // The rows that were read before the break cannot be vouched for, so the next pass reads them again.
+            Err(error) if error.is::<FollowerBroke>() => {
+                tracing::info!("Reading the rows that were not sent yet again, because {error:#}");
+                if state.acknowledged > acknowledged_before {
+                    backoff.progressed();
+                }
+                backoff.sleep("the events topic to stay readable").await?;
+            }
+            Err(error) if error.is::<Loss>() => return log.doubt_repairs().and(Err(error)),
+            Err(error) => return Err(error),
+            Ok(unreadable) if plan.direct.is_some() => return log.remove().map(|()| Outcome { state, unreadable }),
+            Ok(unreadable) => return Ok(Outcome { state, unreadable }),
+        }
+    }
+}
+
+/// Leaves in `state` what its last checkpoint saved, and returns the ranges that could not be read.
+async fn pass(
+    job: &Job,
+    plan: &Plan,
+    journal: &Arc<Journal<State>>,
+    mut sender: Option<Sender>,
+    state: &mut State,
+) -> anyhow::Result<Vec<Unreadable>> {
     let Job { config, context, .. } = job;
-    let open =
-        OptionFuture::from(plan.destination.as_ref().map(|destination| Sender::open(job, destination, &mut state)));
-    let mut sender = context.unless_stopped(HOW_TO_RESUME, async { open.await.transpose() }).await?;
     let outputs = Outputs {
         writes_export_files: config.mode.writes_export_files(),
         batch_policy: sender.as_ref().map(Sender::batch_policy),
     };
     let (table, format, folder) = (plan.table.clone(), plan.format.clone(), plan.folder.clone());
-    let pipeline = Arc::new(Pipeline::new(table, format, folder, journal, state.clone(), outputs)?);
+    let pipeline = Arc::new(Pipeline::new(table, format, folder, journal.clone(), state.clone(), outputs)?);
     let watcher = sender.as_ref().map(|sender| sender.watcher.clone());
     let checkpoints =
         Checkpoints { pipeline: pipeline.clone(), watcher: watcher.clone(), progress: context.progress.clone() };
@@ -61,7 +96,8 @@ pub async fn run(job: &Job, plan: &Plan, journal: Arc<Journal<State>>, mut state
     let work = async {
         OptionFuture::from(watcher.as_deref().map(Watcher::check)).await.transpose()?;
         checkpoints.take(Ending::default()).await?;
-        reading.spawn(InputReader::new(job, plan, &state, pipeline.clone()).await?.run());
+        OptionFuture::from(sender.as_mut().map(|sender| sender.begin(job, plan))).await.transpose()?;
+        reading.spawn(InputReader::new(job, plan, state, pipeline.clone()).await?.run());
         let read = async { engine::joined(reading.join_next().await.expect("the reader was started")) };
         let Some(sender) = &mut sender else { return read.await };
         let (unreadable, ()) = tokio::try_join!(read, sender.send_all(&pipeline))?;
@@ -85,9 +121,15 @@ pub async fn run(job: &Job, plan: &Plan, journal: Arc<Journal<State>>, mut state
     }
     let loss = result.as_ref().err().and_then(|error| error.downcast_ref().cloned());
     let saved = checkpoints.take(Ending { is_complete: result.is_ok(), has_last_snapshot, loss }).await;
-    let (unreadable, state) = (result?, saved?);
+    let unreadable = match saved {
+        Ok(saved) => {
+            *state = saved;
+            result?
+        }
+        Err(unsaved) => return Err(result.err().filter(|error| !error.is::<FollowerBroke>()).unwrap_or(unsaved)),
+    };
     ensure!(state.stage != Stage::Running || !unreadable.is_empty(), "some messages were not acknowledged");
-    Ok(Outcome { state, unreadable })
+    Ok(unreadable)
 }
 
 impl Checkpoints {

@@ -1,12 +1,21 @@
 //! Takes the pipeline's flushes to the topic, and stays until the topic is seen to have kept them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::destination::Destination;
+use engine::Locked;
+use futures::FutureExt;
+use futures::future::OptionFuture;
+
+use super::plan::Plan;
+use super::repairs::events_publisher;
+use super::row_gate::{RowGate, RowTasks};
+use super::watcher::{Watched, Watcher};
+use crate::commands::destination::Destination;
 use crate::commands::job::Job;
-use crate::delivery::{Backlog, Loss, LossMonitor, Publisher, Sent};
+use crate::delivery::{Loss, Publisher, Sent, Topic};
 use crate::journal::State;
+use crate::live::ChangeSet;
 use crate::pipeline::{BatchPolicy, Pipeline};
 use crate::pulsar::hashing::Batching;
 
@@ -14,45 +23,26 @@ use crate::pulsar::hashing::Batching;
 const SMALL_BUFFER_BYTES: usize = 24 << 20;
 /// Under a rate limit, sending never makes up for a wait. So messages are held for at most this share of the run so far.
 const LIMITED_HOLD_SHARE: f64 = 0.02;
-/// How long a stop waits for the acknowledgements that are on their way, and then for a last look at the cursors.
+/// Flushes of whole rows that are due together share one sync of the log of keys in doubt, up to this size.
+const ROW_GROUP_BYTES: usize = 2 << 20;
+/// How long a stop waits for the acknowledgements that are on their way, and then for what must follow them.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 const LAST_CHECK_TIME: Duration = Duration::from_millis(1500);
 
-pub struct Sender {
-    publisher: Publisher,
-    pub watcher: Arc<Watcher>,
-    memory: usize,
-    started: Instant,
+/// The topics of a run, which stay open from one pass to the next.
+pub struct Topics {
+    main: Arc<Topic>,
+    /// A run of whole rows also has the events topic, and what it has read there.
+    events: Option<Arc<Topic>>,
+    changes: Arc<Mutex<ChangeSet>>,
 }
 
-/// The part of a sender that checkpoints and the watch for losses use while it sends.
-pub struct Watcher {
-    backlog: Arc<Backlog>,
-    monitor: LossMonitor,
-}
-
-impl Watcher {
-    /// Returns only with a [`Loss`].
-    pub async fn watch(&self) -> anyhow::Error {
-        self.monitor.watch(self.backlog.clone()).await
-    }
-
-    pub async fn check(&self) -> anyhow::Result<()> {
-        self.monitor.insist(&self.backlog.topic.info(), Some(&self.backlog), false).await
-    }
-
-    /// `is_last` says that the cursors were seen after the last message was acknowledged.
-    pub fn record(&self, state: &mut State, is_last: bool) {
-        Sent { entries: state.entries, messages: state.acknowledged } = self.backlog.acknowledged_with_prior_runs();
-        state.cursors = self.monitor.snapshot(is_last);
-    }
-}
-
-impl Sender {
-    /// Opens the topic, and notes in `state` which one it is.
-    pub async fn open(job: &Job, destination: &Destination, state: &mut State) -> anyhow::Result<Sender> {
-        let (topic, progress) = (destination.open().await?, &job.context.progress);
-        let info = topic.info();
+impl Topics {
+    /// Opens the topics, and notes in `state` which the main one is.
+    pub async fn open(job: &Job, plan: &Plan, destination: &Destination, state: &mut State) -> anyhow::Result<Topics> {
+        let main = destination.open().await?;
+        let events = OptionFuture::from(plan.direct.as_ref().map(|direct| direct.events.open())).await.transpose()?;
+        let info = main.info();
         tracing::info!("Batching: {}", info.decision);
         let mut identity = destination.identity(&info);
         if let Some(then) = state.topic.take() {
@@ -60,56 +50,121 @@ impl Sender {
             identity.subscriptions = identity.subscriptions.or(then.subscriptions);
         }
         state.topic = Some(identity);
+        Ok(Topics { main, events, changes: Arc::new(Mutex::new(ChangeSet::new(job.config.memory))) })
+    }
+}
 
-        let by_prior_runs = Sent { entries: state.entries, messages: state.acknowledged };
-        let publisher = Publisher::start(topic, by_prior_runs, progress.meter("sent", "keys"), progress.clone());
-        let watcher =
-            Watcher { backlog: publisher.backlog(), monitor: destination.loss_monitor(state.cursors.clone()) };
-        Ok(Sender { publisher, watcher: Arc::new(watcher), memory: job.config.memory, started: Instant::now() })
+pub struct Sender {
+    publisher: Publisher,
+    /// The publisher of repair events. It is with the settler from `begin` until the last row is settled.
+    events: Option<Publisher>,
+    rows: Option<(RowGate, RowTasks)>,
+    changes: Arc<Mutex<ChangeSet>>,
+    pub watcher: Arc<Watcher>,
+    memory: usize,
+    started: Instant,
+}
+
+impl Sender {
+    pub fn new(job: &Job, plan: &Plan, destination: &Destination, topics: &Topics, state: &State) -> Sender {
+        let (progress, by_prior_runs) =
+            (&job.context.progress, Sent { entries: state.entries, messages: state.acknowledged });
+        let publisher =
+            Publisher::start(topics.main.clone(), by_prior_runs, progress.meter("sent", "keys"), progress.clone());
+        let events = topics.events.clone().map(events_publisher);
+        let watcher = Watcher {
+            main: Watched { backlog: publisher.backlog(), monitor: destination.loss_monitor(state.cursors.clone()) },
+            events: events.as_ref().zip(plan.direct.as_ref()).map(|(publisher, direct)| Watched {
+                backlog: publisher.backlog(),
+                monitor: direct.events.loss_monitor(state.event_cursors.clone()),
+            }),
+        };
+        let (changes, memory) = (topics.changes.clone(), job.config.memory);
+        Sender { publisher, events, rows: None, watcher: Arc::new(watcher), changes, memory, started: Instant::now() }
+    }
+
+    /// Does what must come before the first row is read.
+    pub async fn begin(&mut self, job: &Job, plan: &Plan) -> anyhow::Result<()> {
+        if let Some((direct, events)) = plan.direct.as_ref().zip(self.events.take()) {
+            self.rows = Some(RowGate::open(job, plan, direct.format.clone(), self.changes.clone(), events).await?);
+        }
+        Ok(())
     }
 
     pub fn batch_policy(&self) -> BatchPolicy {
-        let topic = &self.watcher.backlog.topic;
-        let (info, max_bytes) = (topic.info(), self.memory.min(SMALL_BUFFER_BYTES));
-        match info.decision.batching {
-            Batching::Off => BatchPolicy { hash_mode: None, hold: Duration::ZERO, max_bytes },
-            Batching::Full => BatchPolicy { hash_mode: None, hold: Duration::from_millis(20), max_bytes },
-            Batching::BySlot(mode) => {
-                // Each partition has its own batches, so more partitions need more messages for the same gain.
-                let mut hold = Duration::from_secs(if info.partition_count > 1 { 15 } else { 5 });
-                if topic.settings.messages_per_second > 0.0 {
-                    hold = hold.min(self.started.elapsed().mul_f64(LIMITED_HOLD_SHARE));
-                }
-                BatchPolicy { hash_mode: Some(mode), hold, max_bytes: self.memory }
-            }
-        }
+        batch_policy(&self.watcher.main.backlog.topic, self.memory, &self.changes, self.started)
     }
 
-    /// Returns once the pipeline's input has ended, and its last message is acknowledged.
+    /// Returns once the pipeline's input has ended, and its last message is acknowledged and settled.
     pub async fn send_all(&mut self, pipeline: &Pipeline) -> anyhow::Result<()> {
-        loop {
-            let policy = self.batch_policy();
-            let Some((flush, unacknowledged)) = self.publisher.unless_failed(pipeline.next_flush(policy)).await? else {
-                return self.publisher.drain().await;
-            };
-            self.publisher.send(&flush.messages(), &unacknowledged).await?;
-            pipeline.recycle(flush);
-        }
+        let Sender { publisher, rows, changes, watcher, .. } = self;
+        let policy = || batch_policy(&watcher.main.backlog.topic, self.memory, changes, self.started);
+        let Some((gate, tasks)) = rows else {
+            while let Some((flush, unacknowledged)) = publisher.unless_failed(pipeline.next_flush(policy())).await? {
+                publisher.send(&flush.messages(), &unacknowledged).await?;
+                pipeline.recycle(flush);
+            }
+            return publisher.drain().await;
+        };
+        let send = async {
+            while let Some(first) = publisher.unless_failed(pipeline.next_flush(policy())).await? {
+                let (mut bytes, mut group) = (first.0.bytes, vec![first]);
+                while bytes < ROW_GROUP_BYTES
+                    && let Some(Some(next)) = pipeline.next_flush(policy()).now_or_never()
+                {
+                    bytes += next.0.bytes;
+                    group.push(next);
+                }
+                gate.send(&group, publisher).await?;
+                group.into_iter().for_each(|(flush, _)| pipeline.recycle(flush));
+            }
+            publisher.drain().await.map(|()| gate.close())
+        };
+        self.events = Some(tokio::try_join!(send, tasks.ended())?.1);
+        self.rows = None;
+        Ok(())
     }
 
     /// Waits for the consumers where that is asked for or needed, and then makes sure that nothing was lost.
     pub async fn see_through(&self) -> anyhow::Result<()> {
         self.publisher.wait_while_at_risk().await?;
+        if let Some(events) = self.events.as_ref().filter(|events| events.backlog().acknowledged().messages > 0) {
+            events.wait_while_at_risk().await?;
+        }
         self.watcher.check().await
     }
 
-    /// Ends a run that was cut short. Returns whether the cursors were seen after the last acknowledgement.
+    /// Ends a pass that was cut short. Returns whether the cursors were seen after the last acknowledgement.
     pub async fn stop(&mut self) -> Result<bool, Loss> {
         let is_drained = matches!(tokio::time::timeout(DRAIN_TIME, self.publisher.drain()).await, Ok(Ok(())));
-        match tokio::time::timeout(LAST_CHECK_TIME, self.watcher.check()).await {
+        let settle = async {
+            if let Some((gate, tasks)) = self.rows.as_mut().filter(|_| is_drained) {
+                gate.close();
+                // Whatever cannot be settled now stays in doubt, for the next pass.
+                let _ = tokio::time::timeout(LAST_CHECK_TIME, tasks.ended()).await;
+            }
+        };
+        match tokio::join!(tokio::time::timeout(LAST_CHECK_TIME, self.watcher.check()), settle).0 {
             Ok(Ok(())) => Ok(is_drained),
             Ok(Err(error)) => error.downcast().map_or(Ok(false), Err),
             Err(_) => Ok(false),
+        }
+    }
+}
+
+fn batch_policy(topic: &Topic, memory: usize, changes: &Mutex<ChangeSet>, started: Instant) -> BatchPolicy {
+    let (info, memory) = (topic.info(), memory.saturating_sub(changes.locked().bytes()).max(memory / 2));
+    let max_bytes = memory.min(SMALL_BUFFER_BYTES);
+    match info.decision.batching {
+        Batching::Off => BatchPolicy { hash_mode: None, hold: Duration::ZERO, max_bytes },
+        Batching::Full => BatchPolicy { hash_mode: None, hold: Duration::from_millis(20), max_bytes },
+        Batching::BySlot(mode) => {
+            // Each partition has its own batches, so more partitions need more messages for the same gain.
+            let mut hold = Duration::from_secs(if info.partition_count > 1 { 15 } else { 5 });
+            if topic.settings.messages_per_second > 0.0 {
+                hold = hold.min(started.elapsed().mul_f64(LIMITED_HOLD_SHARE));
+            }
+            BatchPolicy { hash_mode: Some(mode), hold, max_bytes: memory }
         }
     }
 }

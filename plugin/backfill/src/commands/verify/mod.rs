@@ -32,17 +32,19 @@ use crate::token_range::{RangeId, TokenRange};
 
 const PARTITIONS_AT_ONCE: usize = 8;
 /// Accepted so that a backfill's command line can be reused, but they have no bearing here.
-const ONLY_FOR_SENDING: [&str; 16] = [
+const ONLY_FOR_SENDING: [&str; 18] = [
     "allow_missing_rows",
     "allow_no_subscription",
     "batching",
     "create_subscription",
+    "direct",
     "dry_run",
     "export_only",
     "keys_from",
     "log_dir",
     "max_backlog",
     "max_concurrent_files",
+    "message_property",
     "no_export_files",
     "restart",
     "skip_finished",
@@ -60,12 +62,8 @@ fn is_only_for_sending(flag: &clap::Arg) -> bool {
 #[command(mut_args = |flag| if is_only_for_sending(&flag) { flag.hide(true) } else { flag })]
 pub struct VerifyOptions {
     /// Compare with the events topic, in place of the data topic
-    #[arg(long)]
+    #[arg(long, conflicts_with = "data_topic")]
     events: bool,
-
-    /// The connector's data topic [default: data-KEYSPACE.TABLE, in the events topic's namespace]
-    #[arg(long, value_name = "TOPIC", conflicts_with = "events")]
-    data_topic: Option<String>,
 
     /// Where to write the missing keys [default: missing-keys.csv, beside the table's journal]
     #[arg(long, value_name = "FILE")]
@@ -82,8 +80,8 @@ pub async fn verify(options: VerifyOptions, context: Context) -> anyhow::Result<
     let mut config = Config::new(options.backfill.clone(), context.client_conf.as_ref())?;
     config.mode = Mode::Events { writes_export_files: false };
     let job = Job::connect(config, context).await?;
-    if job.tables.len() > 1 && (options.data_topic.is_some() || options.missing_keys.is_some()) {
-        return Err(Failure::usage("--data-topic and --missing-keys take one table"));
+    if job.tables.len() > 1 && options.missing_keys.is_some() {
+        return Err(Failure::usage("--missing-keys takes one table"));
     }
     let mut reports = Vec::new();
     job.for_each_table(async |table| {
@@ -101,12 +99,8 @@ async fn verify_table(
     table: Arc<Table>,
     reports: &mut Vec<serde_json::Value>,
 ) -> anyhow::Result<()> {
-    let (client, events) = (job.client.as_ref().expect("verify connects to Pulsar"), job.config.events_topic(&table)?);
-    let topic = match &options.data_topic {
-        _ if options.events => events,
-        Some(name) => TopicName::parse(name)?,
-        None => TopicName { local: format!("data-{table}"), ..events },
-    };
+    let client = job.client.as_ref().expect("verify connects to Pulsar");
+    let topic = if options.events { job.config.events_topic(&table) } else { job.config.data_topic(&table) }?;
     let info = TopicInfo::read(client, &topic, BatchingMode::Off, None).await?;
     if info.exists == Some(false) {
         let flag = if options.events {

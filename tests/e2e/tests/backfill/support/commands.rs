@@ -24,6 +24,15 @@ impl Table<'_> {
         self.command("backfill", flags)
     }
 
+    /// The flags for whole rows in the connector's default format, and then `more`.
+    pub fn direct_flags<'f>(more: &[&'f str]) -> Vec<&'f str> {
+        [&["--direct", "--output-format", "key-value-avro"], more].concat()
+    }
+
+    pub fn direct(&self, flags: &[&str]) -> Command {
+        self.backfill_with(&Table::direct_flags(flags))
+    }
+
     /// Starts a backfill, and returns once its journal counts `count` of `what`: `rows` or `acknowledged`.
     #[track_caller]
     pub fn backfill_until(&self, flags: &[&str], what: &str, count: u64) -> Running {

@@ -90,6 +90,17 @@ impl<'a> Table<'a> {
         format!("{}{}.{}", self.prefix, self.keyspace, self.name)
     }
 
+    pub fn data_topic(&self) -> String {
+        format!("data-{}.{}", self.keyspace, self.name)
+    }
+
+    /// Creates the data topic. Its subscription has the name that [`Consumers`](super::Consumers) use.
+    pub fn with_data_topic(self, partitions: u32) -> Self {
+        self.pulsar.admin().create_topic(&self.data_topic(), partitions);
+        self.pulsar.admin().create_subscription(&self.data_topic(), "connector");
+        self
+    }
+
     pub fn insert_numbers(&self, ids: Range<i32>) {
         self.cql.execute_each(&format!("INSERT INTO {} (id) VALUES (?)", self.cql_name()), ids.map(|id| (id,)));
     }

@@ -1,10 +1,14 @@
 //! The backfill beside the bare servers, and beside any other command.
 
+mod direct;
+mod report;
 mod rig;
 mod tables;
 
+use direct::DirectBench;
 use harness::tls::Authority;
 use harness::{Cassandra, Pulsar, PulsarCli, Scratch, Tuning, pulsar_cli};
+use report::print_row;
 use rig::{BINARY, Program, Rig};
 use tables::{FOURFOLD, LONG_KEYS, MANY_COLUMNS, NARROW, ONE_PARTITION, TENFOLD, TINY, Table, WIDE};
 
@@ -51,13 +55,26 @@ pub fn run(product: &Product, options: &Options) -> anyhow::Result<String> {
     if options.has(Part::Shapes) {
         bench.shapes()?;
     }
+    let direct = DirectBench { rig: &bench.rig, runs: options.runs };
+    if options.has(Part::Direct) {
+        direct.rows()?;
+    }
+    if options.has(Part::DirectShapes) {
+        direct.shapes()?;
+    }
+    if options.has(Part::DirectScale) {
+        direct.scale()?;
+    }
     if options.has(Part::Scale) {
         [WIDE, TENFOLD].iter().try_for_each(|table| bench.scale(table))?;
     }
     let interfaces = if options.has(Part::Interfaces) { bench.interfaces()? } else { String::new() };
-    // Last, so that no other part runs while the bookie deletes these millions of entries.
+    // This comes late, so that few parts run while the bookie deletes these millions of entries.
     if options.has(Part::Unbatched) {
         [NARROW, WIDE].iter().try_for_each(|table| bench.unbatched(table))?;
+    }
+    if options.has(Part::DirectLive) {
+        direct.under_changes()?;
     }
     Ok(interfaces)
 }
@@ -225,17 +242,4 @@ impl Bench<'_> {
         })?;
         self.backfill(&WIDE, "TLS to both servers", Program::BinaryOverTls, &[], bound).map(drop)
     }
-}
-
-/// Returns the row's seconds.
-fn print_row(table: &Table, label: &str, keys: u64, bound: Bound<'_>, median: &Median) -> f64 {
-    let seconds = median.cost.wall.as_secs_f64();
-    let a_key = if keys > TINY.rows() {
-        format!("{:.2} µs", median.cost.cpu.as_secs_f64() * 1e6 / keys as f64)
-    } else {
-        String::new()
-    };
-    let ratio = bound.iter().map(|bound| format!("{:.2}", seconds / bound)).collect::<Vec<_>>().join(", ");
-    println!("| {} | {label} | {median} | {a_key} | {ratio} |", table.name);
-    seconds
 }

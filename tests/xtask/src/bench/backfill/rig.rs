@@ -36,11 +36,11 @@ pub const BINARY: Program = Program::Ours(Interface::Binary);
 pub struct Topic<'a> {
     pulsar: &'a Pulsar,
     prefix: String,
-    name: String,
+    pub name: String,
 }
 
 impl Topic<'_> {
-    fn events(&self) -> Option<u64> {
+    pub fn messages(&self) -> Option<u64> {
         self.pulsar.admin().stats(&self.name)["msgInCounter"].as_u64()
     }
 }
@@ -70,9 +70,26 @@ impl Rig<'_> {
 
     pub fn bare_scan(&self, table: &Table) -> anyhow::Result<Cost> {
         self.bare(
-            &["scan", &self.cassandra.address().to_string(), &table.scan_query(), &BARE_PAGE.to_string()],
+            &["scan", &self.cassandra.address().to_string(), &table.scan_query(table.key), &BARE_PAGE.to_string()],
             table.rows(),
         )
+    }
+
+    /// Pages hold about a megabyte, as the backfill's do.
+    pub fn bare_scan_of_rows(&self, table: &Table) -> anyhow::Result<Cost> {
+        let page = (BARE_PAGE as usize).min(1_000_000 / table.value_length).to_string();
+        self.bare(&["scan", &self.cassandra.address().to_string(), &table.scan_query("*"), &page], table.rows())
+    }
+
+    /// Batches are full at 1,000 rows, or at the 128 KiB that Pulsar's Java client allows.
+    pub fn bare_publish_of_rows(&self, table: &Table) -> anyhow::Result<Cost> {
+        let (topic, address) = (self.topic(table, 0), self.pulsar.address().to_string());
+        let batch = ((128 << 10) / (table.key_length + table.value_length)).clamp(1, 1000) as u64;
+        let numbers =
+            [table.rows(), table.key_length as u64, batch, table.value_length as u64].map(|number| number.to_string());
+        let arguments: Vec<&str> =
+            ["publish", &address, &topic.name].into_iter().chain(numbers.iter().map(String::as_str)).collect();
+        self.bare(&arguments, table.rows().next_multiple_of(batch))
     }
 
     pub fn bare_lookups(&self, table: &Table, count: u64) -> anyhow::Result<Cost> {
@@ -106,9 +123,9 @@ impl Rig<'_> {
         let topic = self.topic(table, partitions);
         let cost = self.run(program, "backfill", table, &topic, flags)?;
         ensure!(
-            topic.events() == Some(events),
+            topic.messages() == Some(events),
             "the topic has {:?} events, not {events}:\n{}",
-            topic.events(),
+            topic.messages(),
             cost.output
         );
         Ok(cost)

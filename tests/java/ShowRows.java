@@ -11,13 +11,13 @@ import org.apache.pulsar.client.api.schema.GenericRecord;
 import org.apache.pulsar.common.schema.KeyValue;
 
 /**
- * Prints a topic's first events, decoded by the schema that the broker stores, and the rate at which all were published.
- * Fails unless there are ROWS different keys. Usage: ShowEvents SERVICE_URL TOPIC ROWS
+ * Prints a topic's first rows, decoded by the schema that the broker stores, and the rate at which all were published.
+ * Fails unless there are ROWS different keys. Usage: ShowRows SERVICE_URL TOPIC ROWS
  */
-public final class ShowEvents {
+public final class ShowRows {
     private static final int SHOWN = 5;
 
-    private ShowEvents() {}
+    private ShowRows() {}
 
     public static void main(String[] args) throws Exception {
         Set<ByteBuffer> keys = new HashSet<>();
@@ -28,9 +28,9 @@ public final class ShowEvents {
             while (reader.hasMessageAvailable()) {
                 Message<GenericRecord> message = reader.readNext();
                 if (times.getCount() < SHOWN) {
-                    KeyValue<?, ?> event = (KeyValue<?, ?>) message.getValue().getNativeObject();
-                    System.out.println("key " + ((GenericRecord) event.getKey()).getNativeObject()
-                            + "  value " + ((GenericRecord) event.getValue()).getNativeObject());
+                    KeyValue<?, ?> row = (KeyValue<?, ?>) message.getValue().getNativeObject();
+                    System.out.println("key " + ((GenericRecord) row.getKey()).getNativeObject()
+                            + "  value " + ((GenericRecord) row.getValue()).getNativeObject());
                 }
                 keys.add(ByteBuffer.wrap(message.getKeyBytes()));
                 times.accept(message.getPublishTime());
@@ -40,7 +40,7 @@ public final class ShowEvents {
             throw new IllegalStateException("the topic has " + keys.size() + " different keys, not " + args[2]);
         }
         double seconds = Math.max(1, times.getMax() - times.getMin()) / 1000.0;
-        System.out.printf("%,d events with %,d different keys, published within %.2f s: %,.0f a second%n",
+        System.out.printf("%,d rows with %,d different keys, published within %.2f s: %,.0f a second%n",
                 times.getCount(), keys.size(), seconds, times.getCount() / seconds);
     }
 }

@@ -1,6 +1,7 @@
 //! A topic that has passed its checks, with all that is needed to send to it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 
@@ -11,6 +12,9 @@ use crate::format::key_difference;
 use crate::journal::TopicIdentity;
 use crate::pulsar::{BrokerError, Client, MessageTemplate};
 
+/// What one connector instance drains.
+const CONNECTOR_EVENTS_PER_SECOND: u64 = 5000;
+
 pub struct Destination {
     pub client: Arc<Client>,
     pub info: TopicInfo,
@@ -20,10 +24,35 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// Refuses a topic that nobody would read, or that holds other keys than ours.
+    /// How long one connector instance needs for this many events.
+    pub fn connector_time(events: u64) -> Duration {
+        Duration::from_secs(events / CONNECTOR_EVENTS_PER_SECOND)
+    }
+
+    pub fn requirements_of_events(events: u64, bytes: u64) -> TopicRequirements {
+        let time_to_consume = Destination::connector_time(events);
+        TopicRequirements {
+            bytes,
+            time_to_consume,
+            may_be_compacted: false,
+            flag: "--events-topic-prefix",
+            consumer: "the connector",
+        }
+    }
+
+    pub fn requirements_of_rows(rows: u64, bytes: u64) -> TopicRequirements {
+        let of_events = Destination::requirements_of_events(rows, bytes);
+        TopicRequirements { may_be_compacted: true, flag: "--data-topic", consumer: "its consumer", ..of_events }
+    }
+
+    /// Refuses a topic that nobody would read.
     pub async fn check(&self) -> anyhow::Result<()> {
+        check_topic(&self.client, &self.info, &self.settings.send, &self.requirements).await
+    }
+
+    /// Refuses an events topic that holds other keys than ours.
+    pub async fn check_key_schema(&self) -> anyhow::Result<()> {
         let Destination { client, info, requirements, .. } = self;
-        check_topic(client, info, &self.settings.send, requirements).await?;
         if info.exists == Some(false) {
             return Ok(());
         }

@@ -1,0 +1,117 @@
+//! The part of the plan that is particular to `--direct`: the data topic, its format, and the events topic beside it.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use engine::journal::Journal;
+
+use super::repairs::{events_publisher, settle_doubts};
+use crate::commands::destination::Destination;
+use crate::commands::job::Job;
+use crate::delivery::{DeliverySettings, SendOptions, TopicInfo, TopicRequirements};
+use crate::format::{DirectFormat, EventFormat, Format, RowFormat};
+use crate::journal::State;
+use crate::live::DoubtLog;
+use crate::pulsar::{Client, TopicName};
+use crate::table::Table;
+
+pub struct Direct {
+    pub format: Arc<DirectFormat>,
+    /// Repair events go here, and the live events are read from here.
+    pub events: Destination,
+}
+
+impl Direct {
+    /// Also returns what is known of the data topic.
+    pub async fn plan(job: &Job, client: &Arc<Client>, table: &Arc<Table>) -> anyhow::Result<(Direct, TopicInfo)> {
+        let (config, send) = (&job.config, &job.config.delivery.send);
+        let name = config.data_topic(table)?;
+        let (info, columns, events) = tokio::try_join!(
+            TopicInfo::read(client, &name, send.batching, send.subscription.as_deref()),
+            job.cluster.value_columns(table),
+            events_destination(job, client, table, config.events_topic(table)?),
+        )?;
+        let stored = match info.exists {
+            Some(false) => None,
+            _ => client
+                .schema(&info.partitions()[0])
+                .await
+                .with_context(|| format!("cannot read the schema of {name}"))?,
+        };
+        let rows = RowFormat::resolve(
+            table.clone(),
+            columns,
+            stored.as_ref(),
+            config.rows.output_format,
+            config.rows.columns.as_deref(),
+        );
+        let rows = rows.with_context(|| format!("cannot write rows to {name}"))?;
+        let max_bytes = info
+            .limits
+            .max_message_bytes
+            .unwrap_or(u64::MAX)
+            .min(client.max_message_size(&info.partitions()[0]).await?);
+        let format = Arc::new(DirectFormat::new(table.clone(), rows, config.rows.message_property.clone(), max_bytes));
+        Ok((Direct { format, events }, info))
+    }
+}
+
+/// `--create-subscription` has two topics to choose from, and goes to each that nothing keeps.
+pub fn settings_for(
+    info: &TopicInfo,
+    mut settings: DeliverySettings,
+    requirements: &TopicRequirements,
+) -> DeliverySettings {
+    if info.admin.is_ok() && requirements.is_kept_by(info) {
+        settings.send.create_subscription = None;
+    }
+    settings
+}
+
+/// The flags about the backlog and the rate are for the rows, so only the topic's own limits hold repair events back.
+async fn events_destination(
+    job: &Job,
+    client: &Arc<Client>,
+    table: &Arc<Table>,
+    name: TopicName,
+) -> anyhow::Result<Destination> {
+    let given = &job.config.delivery;
+    let send = SendOptions { subscription: None, max_backlog: None, wait: false, ..given.send.clone() };
+    let info = TopicInfo::read(client, &name, send.batching, None).await?;
+    let requirements = Destination::requirements_of_events(0, 0);
+    let destination = Destination {
+        settings: settings_for(
+            &info,
+            DeliverySettings { send, messages_per_second: 0.0, ..given.clone() },
+            &requirements,
+        ),
+        template: EventFormat::new(table.clone())?.template(),
+        client: client.clone(),
+        info,
+        requirements,
+    };
+    destination.check().await?;
+    destination.check_key_schema().await.map(|()| destination)
+}
+
+/// Sends an event for each row that a killed run left in doubt. This comes before all else, so that neither a refusal
+/// nor `--restart` leaves those rows stale. `is_locked` says that the caller holds the lock of the table's journal.
+pub async fn settle_earlier_run(job: &Job, table: &Arc<Table>, is_locked: bool) -> anyhow::Result<()> {
+    let folder = job.config.folder(&table.keyspace, &table.name).state();
+    let mut log = DoubtLog::at(&folder);
+    let (Some(client), Some(owner)) = (&job.client, log.owner()?) else { return Ok(()) };
+    let _lock = (!is_locked).then(|| Journal::<State>::lock(&folder)).transpose()?;
+    if owner.table_id != table.id {
+        tracing::warn!("the rows that an earlier run left in doubt belong to a {table} that has been dropped since");
+        return log.remove();
+    }
+    if !log.has_doubts() {
+        return Ok(());
+    }
+    let settle = async {
+        let topic =
+            events_destination(job, client, table, TopicName::parse(&owner.events_topic)?).await?.open().await?;
+        settle_doubts(&mut log, &mut events_publisher(topic), &job.context.progress).await
+    };
+    settle.await.context("cannot send events for the rows that an earlier run left in doubt")
+}
