@@ -124,7 +124,7 @@ impl Backup {
         Ok(None)
     }
 
-    /// Also knows the tables of which nothing is left but their name in a manifest.
+    /// Unlike [`Backup::list`], this also finds tables that a manifest names but whose folder is gone.
     pub async fn open(bucket: &Bucket, name: &str) -> anyhow::Result<Backup> {
         let mut backup = Backup::list(bucket.folder(name)?).await?;
         ensure!(
@@ -146,7 +146,7 @@ impl Backup {
         (!self.has_marker).then(|| format!("{}/{MARKER} is missing, so the export did not end", self.folder.location))
     }
 
-    /// Fails if not even the table's families are known.
+    /// Fails if the table's families cannot be read. Lesser damage is listed in the result.
     pub async fn table(&self, name: &str) -> anyhow::Result<Table> {
         let (folder, files, pickle_name) = (self.folder.folder(name)?, &self.tables[name], families_file(name));
         let url = |file: &str| format!("{}/{file}", folder.location);

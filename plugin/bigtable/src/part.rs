@@ -38,7 +38,7 @@ pub struct Part {
     pub folder: Bucket,
     pub name: String,
     pub bytes: u64,
-    /// Backups by other tools have no manifest.
+    /// What the manifest says of the file. Backups by other tools have no manifest.
     pub expected: Option<Contents>,
 }
 
@@ -54,7 +54,7 @@ impl<'a> PartReader<'a> {
         PartReader { part, decoder: Default::default(), block: Default::default(), seen: Contents::default() }
     }
 
-    /// At least one more row, or `None` at the end of a file that has proved whole.
+    /// Returns at least one more row, or `None` once the whole file has been read and checked.
     pub async fn next_rows(&mut self) -> anyhow::Result<Option<Vec<Row<'_>>>> {
         let Part { folder, name, bytes, expected } = self.part;
         let file = || format!("{}/{name}", folder.location);
@@ -107,7 +107,7 @@ impl<'a> PartWriter<'a> {
         }
     }
 
-    /// Only now does the file appear.
+    /// Completes the upload, which makes the file visible.
     pub async fn finish(mut self) -> anyhow::Result<Contents> {
         let rest = self.encoder.flush();
         self.send(rest).await?;

@@ -83,8 +83,8 @@ impl Sample {
                 // Base64 comes in groups of four characters.
                 let (is_prefixed, fits_base64) = (text.starts_with(b"0x"), text.len().is_multiple_of(4));
                 let is_null = text.is_empty() || text.eq_ignore_ascii_case(b"null");
-                let is_json = matches!(text, [b'[' | b'{', ..]);
-                has_base64[position] |= is_json || (!is_prefixed && fits_base64 && !is_null);
+                let is_collection = matches!(text, [b'[' | b'{' | b'(', ..]);
+                has_base64[position] |= !is_prefixed && fits_base64 && !is_null && !is_collection;
                 has_hex[position] |= is_prefixed && !fits_base64;
                 quotes_freely |= has_needless_quotes(field, row.raw());
             }

@@ -1,5 +1,5 @@
 //! What every tool needs: launching as a binary or a plugin, exit codes, progress, retries, rate limits, journals,
-//! secrets and shards. Knows no database.
+//! secrets and shards. It knows no database.
 
 mod backoff;
 mod console;

@@ -1,4 +1,4 @@
-//! The two phases, each on all cores: read, encode and sort; then merge and write.
+//! A conversion has two phases, each on all cores. The first reads, encodes and sorts; the second merges and writes.
 
 use std::sync::Mutex;
 use std::thread;
@@ -16,7 +16,7 @@ use crate::sort::{self, Merge, Overflow, Ring, Run};
 use crate::threads::in_parallel;
 
 const MEMORY_PER_THREAD: usize = 16 << 20;
-/// Less than this is not worth a thread and an SSTable of its own.
+/// A token range with less data than this is not worth a thread and an SSTable of its own.
 const MIN_RANGE_BYTES: u64 = 8 << 20;
 /// Fewer threads merge and write if their rows and keys would together take more memory than this.
 const MEMORY_FOR_LARGE_RECORDS: usize = 32 << 20;
@@ -38,7 +38,7 @@ struct Conversion<'a> {
     output: &'a Output,
     context: &'a Context,
     threads: usize,
-    /// Cancelled by the user, or by the first thread that fails.
+    /// This is cancelled by the user, or by the first thread that fails.
     halt: CancellationToken,
 }
 

@@ -13,7 +13,7 @@ pub struct Input<'a> {
     /// For each of the table's columns, whether it gets values.
     written: Vec<bool>,
     next: BatchPosition,
-    /// `None` if a pipe is among the files.
+    /// The size of all files. It is `None` if a pipe is among the files.
     total_bytes: Option<u64>,
     finished_bytes: u64,
     meter: Meter,
@@ -28,7 +28,7 @@ pub struct BatchPosition {
 }
 
 impl<'a> Input<'a> {
-    /// Checks the header of every file that can be read twice, so that the last one's fault does not cost hours.
+    /// Checks the header of every file that can be read twice, so that a bad last file is not found after hours.
     pub fn open(job: &'a Job, meter: Meter) -> anyhow::Result<Self> {
         let size =
             |path: &Path| path.metadata().ok().filter(|found| found.is_file() && path != "-").map(|file| file.len());
@@ -107,7 +107,7 @@ fn missing_columns<'a>(job: &'a Job, layout: &Layout) -> Vec<&'a str> {
     job.table.column_names().zip(&job.sources).filter(|(_, source)| is_missing(source)).map(|(name, _)| name).collect()
 }
 
-/// Says what of a file, or of the table, is left out.
+/// Logs which rows and columns of a file, and which columns of the table, are left out.
 fn describe(job: &Job, layout: &Layout) {
     let name = &layout.name;
     if layout.title_rows > 0 {

@@ -1,7 +1,7 @@
 //! `csv-to-sstable`: CSV files in, SSTables for `sstableloader` or `nodetool import` out.
 //!
 //! ```text
-//! cli -> job -> input -> encode (schema, value) -> sort -> format -> output
+//! cli -> job -> read_phase (input, encode, sort) -> convert (merge, format) -> output
 //! ```
 
 mod cli;

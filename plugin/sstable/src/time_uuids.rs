@@ -1,4 +1,4 @@
-//! The keys that Cals's form generates.
+//! The timeuuid keys that are generated for a control file's first column.
 
 /// 1970-01-01 in a UUID's ticks of 100 ns.
 const UNIX_EPOCH: u64 = 122_192_928_000_000_000;

@@ -1,4 +1,4 @@
-//! What an export settles once: its folder, its tables and where they are cut.
+//! An export's plan: its folder, its tables and their key ranges. A resumed export keeps it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -43,7 +43,7 @@ impl Plan {
         schemas(&self.tables) == schemas(tables)
     }
 
-    /// Takes a folder, and writes the families into it.
+    /// Claims a new folder, and writes the families into it.
     pub async fn begin(bucket: &Bucket, tables: BTreeMap<String, TablePlan>) -> anyhow::Result<Plan> {
         // Two exports that start in the same second must not share a folder.
         loop {

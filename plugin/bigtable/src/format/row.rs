@@ -30,7 +30,7 @@ pub struct Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
-    /// What it counts for in limits and meters.
+    /// The size that the cell counts for in rate limits and progress.
     pub fn size(&self, key: &[u8]) -> u64 {
         (key.len() + self.family.len() + self.qualifier.len() + self.value.len()) as u64
     }

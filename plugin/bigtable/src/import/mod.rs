@@ -75,7 +75,7 @@ pub async fn run(options: cli::Import, context: &Context) -> anyhow::Result<()> 
         damage = import.copy(&targets).await?;
         context.console.print(format_args!("Imported {} from {}", import.transfer.summary(), backup.folder.location));
     }
-    // A shard answers for its own parts alone, so that the job gets to its last step.
+    // A shard reports only its own parts' damage, so that the job reaches its last step.
     if import.job.does(Step::Finish) {
         damage.extend(problems);
         damage.extend(import.finish(&targets, is_whole).await?);
@@ -83,7 +83,7 @@ pub async fn run(options: cli::Import, context: &Context) -> anyhow::Result<()> 
     report_problems(context, &damage, "not everything was restored")
 }
 
-/// The chosen tables by their new names, and what `--force` has let pass.
+/// Returns the chosen tables with their new names, and the problems that `--force` has allowed.
 async fn sources(options: &cli::Import, backup: &Backup) -> anyhow::Result<(Vec<(String, Table)>, Vec<String>)> {
     let place = backup.folder.location.to_string();
     let chosen = options.job.choose(backup.tables.keys().map(String::as_str).collect(), &place)?;
@@ -165,7 +165,7 @@ impl Import {
         Ok(damage)
     }
 
-    /// A receipt outlives its table: since it was written, the table may have been emptied, or made anew.
+    /// Checks that a finished part is still in the table, which may have been emptied or created again since.
     async fn has_first_row(&self, target: &Target, part: &Part) -> anyhow::Result<bool> {
         let mut reader = PartReader::new(part);
         while let Some(rows) = reader.next_rows().await? {

@@ -33,7 +33,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// `None` if the table exists and is not this import's.
+    /// Returns `None` if the table exists and is not this import's.
     pub async fn find(
         name: String,
         source: Table,
@@ -88,7 +88,7 @@ impl Target {
         Ok(())
     }
 
-    /// From now on the table is like any other that exists.
+    /// Forgets that this import created the table, so that a later import skips it like any other.
     pub async fn release(&self, journal: &JobJournal) -> anyhow::Result<()> {
         journal.remove(&self.record()).await?;
         journal.remove_folder(&self.folder()).await

@@ -95,7 +95,8 @@ pub async fn write(service: &Service, table: &str, batch: Batch) -> anyhow::Resu
         for (Unwritten { entry, mut internal_failures }, answer) in
             std::mem::take(&mut pending).into_iter().zip(answers)
         {
-            let (code, message) = answer.unwrap_or((Code::Unavailable, "no answer".to_owned()));
+            let (code, message) =
+                answer.unwrap_or((Code::Unavailable, "the stream ended without an answer for the row".to_owned()));
             if code == Code::Ok {
                 continue;
             }
@@ -128,7 +129,9 @@ async fn mutate(
     let mut responses: Streaming<MutateRowsResponse> = call.await?.into_inner();
     while let Some(response) = responses.message().await? {
         for entry in response.entries {
-            let answer = answers.get_mut(entry.index as usize).ok_or_else(|| Status::data_loss("a stray answer"))?;
+            let answer = answers
+                .get_mut(entry.index as usize)
+                .ok_or_else(|| Status::data_loss("the answer names an entry that was not sent"))?;
             let status = entry.status.unwrap_or_default();
             *answer = Some((status.code.into(), status.message));
         }

@@ -18,7 +18,7 @@ pub struct Liveness {
     pub timestamp: i64,
     /// Seconds since 1970. A TTL runs from here.
     pub now: i32,
-    /// Seconds; 0 is for ever.
+    /// The TTL in seconds. With 0, nothing expires.
     pub ttl: i32,
 }
 

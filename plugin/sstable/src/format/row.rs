@@ -1,6 +1,6 @@
 //! Rows and cells as `UnfilteredSerializer` and `Cell.Serializer` read them.
 //!
-//! A row is encoded before it is sorted, all but its size and its distance from the row before.
+//! A row is encoded before it is sorted, except for its size and its distance from the row before.
 
 use cql::{Type, vint};
 

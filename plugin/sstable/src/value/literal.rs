@@ -38,21 +38,8 @@ pub fn read(
 ) -> Result<(), Error> {
     match data_type {
         Type::Scalar(scalar) => format.read(*scalar, cell, out).map_err(Error::Invalid),
-        _ => read_literal(format, data_type, cell, max_bytes, out),
+        _ => Parser { format, cell, max_bytes, rest: cell.text }.whole_value(data_type, out),
     }
-}
-
-fn read_literal(
-    format: &ValueFormat,
-    data_type: &Type,
-    cell: Cell,
-    max_bytes: usize,
-    out: &mut Vec<u8>,
-) -> Result<(), Error> {
-    let mut parser = Parser { format, cell, max_bytes, rest: cell.text };
-    parser.value(data_type, false, out)?;
-    parser.skip_space();
-    if parser.rest.is_empty() { Ok(()) } else { Err(parser.expected("the end of the value")) }
 }
 
 struct Parser<'a> {
@@ -63,12 +50,24 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    /// A colon ends an unquoted key, but belongs to any other value, such as a time.
+    fn whole_value(mut self, data_type: &Type, out: &mut Vec<u8>) -> Result<(), Error> {
+        self.value(data_type, false, out)?;
+        self.skip_space();
+        if self.rest.is_empty() { Ok(()) } else { Err(self.expected("the end of the value")) }
+    }
+
+    /// A colon ends an unquoted key, but belongs to any other value.
     fn value(&mut self, data_type: &Type, is_key: bool, out: &mut Vec<u8>) -> Result<(), Error> {
         let start = out.len();
         match (data_type, self.string()?) {
             (Type::Scalar(scalar), Some(text)) => self.scalar(*scalar, &text, out),
             (Type::Scalar(scalar), None) if scalar.is_text() => Err(self.expected("text in quotes")),
+            // cqlsh writes a time without quotes, and a space after the colon that ends a key.
+            (Type::Scalar(Scalar::Time), None) if is_key => {
+                let (text, rest) = self.rest.split_at(self.rest.find(": ").unwrap_or(self.rest.len()));
+                self.rest = rest;
+                self.scalar(Scalar::Time, text, out)
+            }
             (Type::Scalar(scalar), None) => match self.bare(is_key) {
                 "" => Err(self.expected("a value")),
                 // Outside quotes a blob is in hex. Any word of four letters would pass as Base64.
@@ -82,7 +81,7 @@ impl<'a> Parser<'a> {
             (_, Some(text)) => {
                 let copied = if let Cow::Owned(copy) = &text { copy.len() } else { 0 };
                 let max_bytes = self.max_bytes.checked_sub(copied).ok_or(Error::TooLarge)?;
-                read_literal(self.format, data_type, Cell { text: &text, ..self.cell }, max_bytes, out)
+                Parser { max_bytes, rest: &text, ..*self }.whole_value(data_type, out)
             }
             (Type::List(element), None) => self.counted("[", out, |parser, out| parser.element(element, false, out)),
             (Type::Set(element), None) => {

@@ -148,3 +148,15 @@ fn a_changed_table_is_not_written_in_a_way_that_would_be_lost_or_mixed_up() {
     folder.convert(&["--columns=id,a,b", "--timestamp=2020-01-01"]).exits_with(2).says("dropped and added again");
     folder.convert(&["--columns=id,a,b"]).succeeds();
 }
+
+#[test]
+fn cqlsh_on_an_old_and_a_new_python_gives_the_same_data() {
+    let recorded = |name| std::fs::read(harness::workspace().join("tests/data/exports").join(name)).unwrap();
+    let data = |name, form| {
+        let folder = Folder::with_input(recorded(name));
+        folder.0.write("t.cql", recorded("nested.cql"));
+        folder.convert(&["--backslashes", form]).succeeds().says("Wrote 3 rows");
+        folder.files("out/src/w").remove("md-1-big-Data.db").unwrap()
+    };
+    assert!(data("cqlsh-old-nested.csv", "cqlsh-old") == data("cqlsh-nested.csv", "cqlsh"));
+}

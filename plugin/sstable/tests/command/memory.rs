@@ -11,16 +11,16 @@ const MEMORY: u64 = 32 << 20;
 const SCRIPT: &str =
     r#"ulimit -v 1500000; exec "$0" --schema t.cql -o out --memory 32MiB --max-errors 9 in.csv >log 2>&1"#;
 
-/// Converts rows that are each a number, and then a piece repeated between a start and an end. Returns the output.
+/// Converts rows that are each a number, a zero, and a piece repeated between a start and an end. Returns the output.
 #[track_caller]
 fn convert(schema: &str, rows: usize, [start, piece, end]: [&str; 3], repeats: usize, exit_code: i32) -> String {
     let scratch = Scratch::new();
     scratch.write("t.cql", schema);
     // A child's peak counts its parent's too, so the rows are never held here.
     let mut csv = BufWriter::new(File::create(scratch.join("in.csv")).unwrap());
-    writeln!(csv, "k,v").unwrap();
+    writeln!(csv, "k,p,v").unwrap();
     for row in 0..rows {
-        write!(csv, "{row},{start}").unwrap();
+        write!(csv, "{row},0,{start}").unwrap();
         (0..repeats).for_each(|_| csv.write_all(piece.as_bytes()).unwrap());
         writeln!(csv, "{end}").unwrap();
     }
@@ -35,7 +35,7 @@ fn convert(schema: &str, rows: usize, [start, piece, end]: [&str; 3], repeats: u
 }
 
 fn table_of(data_type: &str) -> String {
-    format!("CREATE TABLE ks.t (k int PRIMARY KEY, v {data_type});")
+    format!("CREATE TABLE ks.t (k int PRIMARY KEY, p int, v {data_type});")
 }
 
 #[test]
@@ -45,11 +45,12 @@ fn many_of_the_longest_rows() {
 }
 
 #[test]
-fn one_partition_of_the_longest_clustering_values() {
-    let schema = "CREATE TABLE ks.t (k int, v text, PRIMARY KEY (v, k));";
-    assert!(convert(schema, 2000, ["", &"x".repeat(1000), ""], 65, 0).contains("Wrote 2,000 rows in 1 partition"));
-    let schema = "CREATE TABLE ks.t (k int, v text, PRIMARY KEY (k, v));";
-    assert!(convert(schema, 2000, ["", &"x".repeat(1000), ""], 65, 0).contains("Wrote 2,000 rows"));
+fn the_longest_keys() {
+    for (key, summary) in [("p, k, v", "2,000 rows in 1 partition"), ("(k, v)", "2,000 rows in 2,000 partitions")] {
+        let schema =
+            format!("CREATE TABLE ks.t (k int, p int, v text, PRIMARY KEY ({key})) WITH min_index_interval = 1");
+        assert!(convert(&schema, 2000, ["", &"x".repeat(1000), ""], 65, 0).contains(summary));
+    }
 }
 
 #[test]

@@ -143,6 +143,8 @@ fn awkward_values_survive_the_real_dsbulk_as_rows_and_as_keys() {
     let mut dsbulk = Jdk::require(17).command("java");
     dsbulk.current_dir(table.scratch.path()).args(QUICK_START).args(["-cp", &maven::dsbulk().class_path()]);
     dsbulk.args(["com.datastax.oss.dsbulk.runner.DataStaxBulkLoader", "unload", "-k", &table.keyspace, "-t", "items"]);
+    // Its driver cannot parse a vector column, which another test's keyspace may have.
+    dsbulk.args(["--driver.advanced.metadata.schema.refreshed-keyspaces", &table.keyspace]);
     let node = table.cassandra.address();
     run(dsbulk.args(["-h", &node.ip().to_string(), "-port", &node.port().to_string(), "-url", "unloaded"])).succeeds();
 

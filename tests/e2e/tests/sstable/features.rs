@@ -4,7 +4,7 @@ use harness::{Cassandra, Scratch, process};
 use serde_json::json;
 
 use crate::loading::{Route, convert, create_keyspace, json_rows, load, nodetool, raw_rows};
-use crate::support::Cql;
+use crate::support::{Cql, Table};
 
 /// A table `t` on the shared node.
 struct Target {
@@ -137,4 +137,20 @@ fn the_bloom_filter_and_the_estimate_of_partitions_are_as_good_as_cassandras() {
     assert!((10..60).contains(&figure(&ours, "Bloom filter false positives:")), "{ours}");
     let label = "Number of partitions (estimate):";
     assert_eq!(figure(&ours, label), figure(&theirs, label));
+}
+
+/// Such a partition's index outgrows its blocks of 64 KiB, and such rows are sorted apart from their values.
+#[test]
+fn slices_of_a_partition_with_long_clustering_values_are_found() {
+    let table = Table::new("(p int, n int, pad text, note text, PRIMARY KEY (p, n, pad))").create_without_topic();
+    let (schema, pad) = (format!("CREATE TABLE {} {}", table.cql_name(), table.definition), "x".repeat(40_000));
+    let csv = (0..100).rev().fold("p,n,pad,note\n".to_owned(), |csv, n| csv + &format!("0,{n},{pad},{n}\n"));
+    convert(&table.scratch, &schema, &csv, &[]).succeeds();
+    load(table.cassandra, Route::Import, &table.scratch.join("out").join(&table.keyspace).join(&table.name));
+    for n in 1..100 {
+        let note =
+            |slice| json_rows(&table.cql, &format!("note FROM {} WHERE p = 0 AND {slice} LIMIT 1", table.cql_name()));
+        assert_eq!(note(format!("n >= {n}")), [json!({"note": n.to_string()})]);
+        assert_eq!(note(format!("n < {n} ORDER BY n DESC")), [json!({"note": (n - 1).to_string()})]);
+    }
 }
