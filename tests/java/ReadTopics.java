@@ -11,6 +11,7 @@ import org.apache.pulsar.client.api.PulsarClient;
 import org.apache.pulsar.client.api.Reader;
 import org.apache.pulsar.client.impl.PulsarClientImpl;
 import org.apache.pulsar.common.schema.SchemaInfo;
+import org.apache.pulsar.common.schema.SchemaType;
 
 /**
  * Prints, as JSON lines, each topic's stored schema and then its messages. Bytes are in hex.
@@ -43,9 +44,11 @@ public final class ReadTopics {
 
     private static void printSchema(String topic, SchemaInfo schema) throws Exception {
         ByteBuffer halves = ByteBuffer.wrap(schema.getSchema());
-        Map<String, Object> line = new HashMap<>(Map.of("topic", topic, "properties", schema.getProperties()));
-        for (String half : List.of("key_schema", "value_schema")) {
-            byte[] text = new byte[halves.getInt()];
+        boolean isKeyValue = schema.getType() == SchemaType.KEY_VALUE;
+        Map<String, Object> line =
+                new HashMap<>(Map.of("topic", topic, "type", schema.getType(), "properties", schema.getProperties()));
+        for (String half : isKeyValue ? List.of("key_schema", "value_schema") : List.of("value_schema")) {
+            byte[] text = new byte[isKeyValue ? halves.getInt() : halves.remaining()];
             halves.get(text);
             line.put(half, new String(text, StandardCharsets.UTF_8));
         }

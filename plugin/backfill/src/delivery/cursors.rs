@@ -54,6 +54,8 @@ pub struct PartitionState {
     is_start_of_load_known: bool,
     /// On a geo-replicated topic, other clusters and the broker's own markers move cursors too.
     is_replicated: bool,
+    #[serde(skip)]
+    pub is_terminated: bool,
     pub cursors: BTreeMap<String, CursorState>,
 }
 
@@ -129,6 +131,7 @@ impl PartitionState {
             oldest_ledger_of_load: Some(oldest_ledger_of_load),
             is_start_of_load_known: unexplained == 0,
             is_replicated: !after.replication.is_empty(),
+            is_terminated: internal.is_terminated(),
             cursors,
         })
     }

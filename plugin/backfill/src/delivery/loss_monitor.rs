@@ -15,7 +15,7 @@ use super::settings::DeliverySettings;
 use super::topic_info::TopicInfo;
 use crate::pulsar::admin::{Admin, each};
 use crate::pulsar::entry::MAX_BATCH_MESSAGES;
-use crate::pulsar::{TopicName, stats::Stats};
+use crate::pulsar::{BrokerError, TopicName, stats::Stats};
 
 const CHECK_PERIOD: Duration = Duration::from_secs(2);
 /// A topic that is being unloaded can look empty for a moment, and a false alarm would cost a whole new run.
@@ -60,6 +60,9 @@ impl LossMonitor {
                 Err(error) => tracing::debug!("cannot check {} for lost messages now: {error:#}", info.name),
                 Ok(()) => {}
             }
+            if let Some(error) = self.closed_topic(&info, &backlog).await {
+                return error.context(format!("cannot send to {}", info.name));
+            }
             // A broker gives new partitions the subscriptions of the old ones, but only a moment later.
             if info.partition_count > partition_count && !self.settings.send.allow_no_subscription {
                 partition_count = info.partition_count;
@@ -70,6 +73,14 @@ impl LossMonitor {
                 }
             }
         }
+    }
+
+    /// A broker may tell the producers of a migrated topic only that it is "temporarily unavailable", for good.
+    async fn closed_topic(&self, info: &TopicInfo, backlog: &Backlog) -> Option<anyhow::Error> {
+        let is_terminated = self.snapshot(false)?.partitions.iter().flatten().any(|partition| partition.is_terminated);
+        let is_sending = backlog.handed_over.load(Relaxed) > backlog.acknowledged().messages;
+        let admin = info.admin.as_ref().ok().filter(|_| is_terminated && is_sending)?;
+        Some(admin.migration_url().await.map_or_else(BrokerError::terminated, |url| BrokerError::migrated(&url)))
     }
 
     /// Makes a check that may not be left out, and waits for the REST API if need be.

@@ -142,6 +142,14 @@ impl Admin {
         self.get(&["brokers", "configuration", "runtime"], "").await
     }
 
+    /// The service URL of the cluster that topics migrate to, if one is set and the role may read it.
+    pub async fn migration_url(&self) -> Option<String> {
+        let cluster = self.broker_settings().await.ok()?.remove("clusterName")?;
+        let policies: serde_json::Value = self.get(&["clusters", &cluster, "migrate"], "").await.ok()?;
+        let url = |name| policies["migratedClusterUrl"][name].as_str().filter(|url| !url.is_empty());
+        url("brokerServiceUrl").or(url("brokerServiceUrlTls")).map(str::to_owned)
+    }
+
     /// Creates a topic without partitions.
     pub async fn create_topic(&self, topic: &TopicName) -> anyhow::Result<()> {
         self.put(topic, &[], "").await

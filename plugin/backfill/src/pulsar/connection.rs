@@ -112,13 +112,7 @@ impl Connection {
         loop {
             let command = match frame::decode(&mut self.incoming)? {
                 Some(Frame::Other(command)) => command,
-                Some(Frame::TopicMigrated(url)) => {
-                    let message = format!(
-                        "the topic has migrated to the cluster at {url}; send there with --pulsar-url, \
-                         --pulsar-admin-url and --restart"
-                    );
-                    return Err(BrokerError::new(BrokerErrorKind::TopicClosed, message).into());
-                }
+                Some(Frame::TopicMigrated(url)) => return Err(BrokerError::migrated(&url)),
                 other => return Ok(other),
             };
             if let Some(error) = &command.error {

@@ -67,6 +67,17 @@ impl BrokerError {
         BrokerError::new(kind, format!("{}{cure}", plain_words(text))).into()
     }
 
+    pub fn migrated(url: &str) -> anyhow::Error {
+        let message = format!(
+            "the topic has migrated to the cluster at {url}; send there with --pulsar-url, --pulsar-admin-url and --restart"
+        );
+        BrokerError::new(BrokerErrorKind::TopicClosed, message).into()
+    }
+
+    pub fn terminated() -> anyhow::Error {
+        BrokerError::from_reply(ServerError::TopicTerminatedError.into(), "The topic was terminated, or has migrated")
+    }
+
     pub fn kind_of(error: &anyhow::Error) -> Option<BrokerErrorKind> {
         error.downcast_ref::<BrokerError>().map(|error| error.kind)
     }

@@ -78,6 +78,7 @@ pub struct InternalStats {
     pub current_ledger_entries: u64,
     pub last_confirmed_entry: Position,
     pub ledgers: Vec<LedgerStats>,
+    state: String,
     cursors: BTreeMap<String, CursorStats>,
 }
 
@@ -101,6 +102,11 @@ pub struct CursorStats {
 }
 
 impl InternalStats {
+    /// Whether the partition takes no more messages. A broker also terminates one that migrates to another cluster.
+    pub fn is_terminated(&self) -> bool {
+        self.state == "Terminated"
+    }
+
     pub fn cursor(&self, subscription: &str) -> Option<&CursorStats> {
         self.cursors.get(&url::form_urlencoded::byte_serialize(subscription.as_bytes()).collect::<String>())
     }

@@ -29,7 +29,7 @@ fn holds(bytes: &[u8], text: &str) -> bool {
 fn the_format_and_the_columns_are_never_guessed_and_no_value_reaches_the_disk() {
     let table = Table::new("(id int PRIMARY KEY, name text, private text)").create().with_data_topic(0);
     table.cql.execute(&format!("INSERT INTO {} (id, name, private) VALUES (1, 'visible', 'hidden')", table.cql_name()));
-    run(&mut table.backfill_with(&["--direct"])).exits_with(3).says("--output-format");
+    run(&mut table.backfill_with(&["--direct"])).exits_with(2).says("--output-format");
     let plan = run(&mut table.direct(&["--columns", "name", "--dry-run"])).succeeds().says("key-value-avro").stdout;
     assert!(plan.contains("Columns        name\n") && !plan.contains("visible"), "{plan}");
 

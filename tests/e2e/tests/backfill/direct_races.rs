@@ -45,9 +45,9 @@ impl Race {
         self.table.direct(&[&own[..], flags].concat())
     }
 
-    /// Starts a run, and returns once the data topic has taken this many more messages.
+    /// Starts a run, and returns once the broker has acknowledged this many more rows.
     fn run_for(&self, flags: &[&str], messages: u64) -> Running {
-        let published = || self.table.pulsar.admin().stats(&self.table.data_topic())["msgInCounter"].as_u64().unwrap();
+        let published = || self.table.journal()["acknowledged"].as_u64().unwrap_or(0);
         let (goal, mut running) = (published() + messages, spawn(&mut self.command(flags)));
         harness::wait_until("rows to be sent", Duration::from_secs(120), || {
             assert!(!running.has_ended(), "it ended too soon:\n{}", running.stderr());

@@ -8,6 +8,7 @@ mod cassandra_security;
 mod chaos;
 mod direct;
 mod direct_races;
+mod direct_wire;
 mod drop_in;
 mod export_files;
 mod extension;

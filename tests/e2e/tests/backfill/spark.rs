@@ -70,6 +70,18 @@ fn a_backfill_survives_a_killed_executor_and_logs_no_secret() {
 }
 
 #[test]
+fn whole_rows_survive_a_killed_executor() {
+    let (table, spark) = (Table::of_numbers(6000).with_data_topic(0), Spark::default());
+    let mut submit = spark.submit(jar(), &[TWO_SHARDS]);
+    submit.args(["cassandra-cdc", "backfill"]).args(table.flags()).arg("--data-dir").arg(table.scratch.join("data"));
+    submit.args(Table::direct_flags(&["--max-rows-per-second", "500"]));
+    let written = || table.pulsar.admin().stats(&table.data_topic())["msgInCounter"].as_u64().unwrap();
+    run_losing_executors(&spark, &mut submit, || written() > 3000).succeeds().says("2 of 2 shards succeeded");
+    let rows = crate::support::read_events(table.pulsar, &table.data_topic());
+    assert_eq!(rows.into_iter().map(|row| row.key).collect::<std::collections::BTreeSet<_>>().len(), 6000);
+}
+
+#[test]
 fn sstables_match_the_binarys_after_a_kill_and_bad_rows_are_not_retried() {
     let (scratch, spark) = (Scratch::new(), Spark::default());
     let schema = scratch.write("t.cql", "CREATE TABLE ks.t (id int PRIMARY KEY, note text)");

@@ -179,7 +179,7 @@ fn a_topic_that_takes_no_events_ends_the_run_at_once_with_the_cure() {
         table.pulsar.admin().unload(&table.topic());
         let finished = spawn(&mut table.backfill()).wait_within(Duration::from_secs(30)).exits_with(3).says(cure);
         assert!(!finished.stderr.contains("resumes") && !finished.stderr.contains("org.apache"), "{finished}");
-        assert_eq!(table.events(), []);
+        assert_eq!(table.published(), 0);
     }
 }
 

@@ -80,7 +80,10 @@ impl Topics {
             let topic = self.of(case);
             let mut properties = RECORDED["schema_properties"].clone();
             properties["key.schema.name"] = case["table"].clone();
-            let schema = json!({"topic": topic, "properties": properties, "key_schema": case["key_schema"], "value_schema": RECORDED["value_schema"]});
+            let schema = json!({
+                "topic": topic, "type": "KEY_VALUE", "properties": properties,
+                "key_schema": case["key_schema"], "value_schema": RECORDED["value_schema"],
+            });
             let message = |message: &Value| {
                 json!({
                     "topic": topic, "partition": message["partition"], "key": message["key"], "base64_flag": true,
