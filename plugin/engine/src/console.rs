@@ -128,3 +128,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         writeln!(line)
     }
 }
+
+/// The start of a user's text, escaped so that it cannot steer their terminal.
+pub fn printable(text: &str) -> String {
+    const MAX_CHARACTERS: usize = 200;
+    let escape = |letter: char| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() };
+    text.chars().take(MAX_CHARACTERS).map(escape).collect()
+}

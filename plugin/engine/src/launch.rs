@@ -34,6 +34,8 @@ pub struct Context {
     pub client_conf: Option<BTreeMap<String, String>>,
     /// Cancelled when the user asks to stop. The tool drains, records its progress and returns within 5 s.
     pub stop: CancellationToken,
+    /// The tool's name and arguments, quoted for a shell. A variable stands in for each secret.
+    pub command_line: String,
     pub console: Console,
     pub progress: Progress,
 }
@@ -165,7 +167,8 @@ fn parse_and_run<T: Tool>(invocation: Invocation, progress: &Progress, format: &
     let _metrics = options.metrics_address.map(|address| MetricsServer::start(address, &name, progress)).transpose()?;
     let report = options.report.as_deref().map(display::Report::create).transpose()?;
 
-    let context = Context { client_conf, stop, console: console.clone(), progress: progress.clone() };
+    let command_line = secret_args::command_line(T::command(), &arguments);
+    let context = Context { client_conf, stop, command_line, console: console.clone(), progress: progress.clone() };
     runtime.spawn(display::show_progress(progress.clone(), console.clone()));
     let result = unless_panicked(|| with_default(&log, || runtime.block_on(tool.run(context))));
     // A name lookup that hangs must not keep the host waiting.

@@ -22,7 +22,7 @@ mod tasks;
 pub mod units;
 
 pub use backoff::Backoff;
-pub use console::{Console, OutputOptions};
+pub use console::{Console, OutputOptions, printable};
 pub use exit::{Exit, Failure};
 pub use flags::{RateOptions, StallOptions};
 pub use launch::{Context, Ending, Invocation, Tool, launch, main};

@@ -1,6 +1,7 @@
 //! Keeps a badly quoted secret on the command line out of usage errors.
 
 use std::any::TypeId;
+use std::borrow::Cow;
 use std::ffi::OsString;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
@@ -42,6 +43,28 @@ pub(crate) fn usage_error(mut command: Command, arguments: &[OsString], error: &
         }
     }
     Failure::usage(error.to_string().trim_start_matches("error: ").trim_end())
+}
+
+/// The command as it can be pasted into a shell, with a variable named after its flag in place of each secret.
+pub(crate) fn command_line(mut command: Command, arguments: &[OsString]) -> String {
+    command.build();
+    let quote = |word: &str| match word.chars().all(|it| it.is_ascii_alphanumeric() || "-_./:=,@%+".contains(it)) {
+        true if !word.is_empty() => word.to_owned(),
+        _ => format!("'{}'", word.replace('\'', r"'\''")),
+    };
+    let mut words = arguments.iter().map(|word| word.to_string_lossy()).peekable();
+    let mut line = vec![command.get_name().to_owned()];
+    while let Some(word) = words.next() {
+        let secret = flag_of(&command, &word).filter(|flag| is_secret(flag)).and_then(Arg::get_long);
+        let is_value = |next: &Cow<'_, str>| flag_of(&command, next).is_none();
+        line.push(match secret {
+            Some(name) if word.contains('=') || words.next_if(is_value).is_some() => {
+                format!("--{name}=\"${}\"", name.to_uppercase().replace('-', "_"))
+            }
+            _ => quote(&word),
+        });
+    }
+    line.join(" ")
 }
 
 /// The flag that a word such as `--name` or `--name=value` names, in the command or any of its subcommands.

@@ -8,7 +8,7 @@ use scylla::client::session::Session;
 
 use super::error::{ErrorKind, QueryError, kind_of};
 use super::statement::{
-    Coordinator, keys_of, lacks_table, qualified_name, select, select_key_by_prefix, select_keys, statement_for,
+    Coordinator, keys_of, lacks_table, qualified_name, select, select_keys, select_row_by_prefix, statement_for,
 };
 use crate::table::{Key, Keys, Table};
 
@@ -82,7 +82,7 @@ impl Masking<'_> {
             let found = if known < self.table.partition_columns {
                 Keys::default()
             } else {
-                self.read(select_key_by_prefix(self.table, known), key.prefix(known)).await?
+                self.read(select_row_by_prefix(self.table, &[], known), key.prefix(known)).await?
             };
             // A null comes from `mask_null`, unless the partition has only static values.
             let has_false_null = known < self.table.columns.len() && !self.table.has_static_columns;

@@ -30,3 +30,5 @@ pub use query::RangeQuery;
 pub use scan::{PageSink, Scan, Unreadable};
 pub use schema::find_name;
 pub use schema_guard::TableChanged;
+#[cfg(test)]
+pub use type_name::parse as parse_type;

@@ -71,10 +71,10 @@ pub fn select_rows(table: &Table, values: &[ValueColumn]) -> String {
     format!("SELECT {} FROM {}", column_list(names), qualified_name(table))
 }
 
-/// The query for the first key whose first `count` columns have the bound values.
-pub fn select_key_by_prefix(table: &Table, count: usize) -> String {
+/// The query for the first row whose first `count` columns have the bound values.
+pub fn select_row_by_prefix(table: &Table, values: &[ValueColumn], count: usize) -> String {
     let equalities: Vec<_> = table.column_names().take(count).map(|name| quote_identifier(name) + " = ?").collect();
-    format!("{} WHERE {} LIMIT 1", select_keys(table), equalities.join(" AND "))
+    format!("{} WHERE {} LIMIT 1", select_rows(table, values), equalities.join(" AND "))
 }
 
 pub fn column_list<'a>(names: impl Iterator<Item = &'a str>) -> String {

@@ -33,7 +33,7 @@ pub struct Cli {
 enum Command {
     /// Send the key of every existing row to the table's events topic, or with --direct the whole row to its data topic. The same command resumes a run that was stopped
     Backfill(Box<Options>),
-    /// Check that every key of a table is on the connector's data topic, or on the events topic. It takes a backfill's flags, and ignores those about sending
+    /// Compare a table with the connector's data topic, and with --repair mend what is missing, stale or extra. It takes a backfill's flags, and the same command resumes a run that was stopped
     Verify(Box<VerifyOptions>),
     /// Show how far the backfills in a data folder have come
     Status(StatusOptions),

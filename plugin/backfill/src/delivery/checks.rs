@@ -8,7 +8,6 @@ use engine::units::{HumanBytes, human_duration};
 
 use super::settings::SendOptions;
 use super::topic_info::TopicInfo;
-use crate::pulsar::stats::Stats;
 use crate::pulsar::{Client, TopicName};
 
 /// What a run asks of its topic.
@@ -29,8 +28,7 @@ pub struct TopicRequirements {
 impl TopicRequirements {
     /// Whether the topic's retention or compaction alone keeps all the messages for long enough.
     pub fn is_retained_by(&self, info: &TopicInfo) -> bool {
-        let is_compacted = !info.stats.is_empty() && info.stats.iter().all(Stats::is_compacted);
-        (self.may_be_compacted && is_compacted)
+        (self.may_be_compacted && info.is_compacted())
             || info
                 .limits
                 .retention

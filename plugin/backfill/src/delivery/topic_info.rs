@@ -104,6 +104,11 @@ impl TopicInfo {
         self.name.partitions(self.partition_count)
     }
 
+    /// Whether compaction keeps the last message of each key, in every partition.
+    pub fn is_compacted(&self) -> bool {
+        !self.stats.is_empty() && self.stats.iter().all(Stats::is_compacted)
+    }
+
     /// When the topic was created, in milliseconds since 1970, if the broker says.
     pub fn created(&self) -> Option<i64> {
         self.stats.first()?.created()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use cql::Type;
 use engine::Failure;
 use pulsar::proto::Schema;
@@ -34,12 +34,12 @@ pub struct RowFormat {
 }
 
 /// One column of a message's value.
-struct Member {
-    name: String,
+pub(super) struct Member {
+    pub name: String,
     /// What precedes the value in JSON.
-    label: Vec<u8>,
+    pub label: Vec<u8>,
     /// This is `None` for a column without a field in the schema, which Avro leaves out and JSON has as null.
-    kind: Option<Type>,
+    pub kind: Option<Type>,
     source: Source,
 }
 
@@ -63,18 +63,12 @@ impl RowFormat {
     ) -> anyhow::Result<RowFormat> {
         let filter = ColumnFilter::new(columns)?;
         let stored = stored.map(|schema| StoredSchema::of(schema, &table)).transpose()?;
-        let output_format = match (stored.as_ref().map(|stored| stored.format), output_format) {
-            (Some(stored), Some(given)) if stored != given => {
-                bail!("--output-format is {given}, but the data topic's schema is of the format {stored}")
-            }
-            (Some(format), _) | (None, Some(format)) => format,
-            (None, None) => {
-                return Err(Failure::usage(format!(
-                    "the data topic has no schema yet, so it does not show how the connector writes {table}; give the \
-                     connector's outputFormat as --output-format, and its columns, if they are set, as --columns"
-                )));
-            }
-        };
+        let output_format = StoredSchema::agreed_format(stored.as_ref(), output_format)?.ok_or_else(|| {
+            Failure::usage(format!(
+                "the data topic has no schema yet, so it does not show how the connector writes {table}; give the \
+                 connector's outputFormat as --output-format, and its columns, if they are set, as --columns"
+            ))
+        })?;
         let format = RowFormat::new(table, &all, output_format, |name| filter.matches(name))?;
         ensure!(!format.members.is_empty(), "--columns matches no column of {} that a value holds", format.table);
         if let Some(stored) = stored {
@@ -125,7 +119,7 @@ impl RowFormat {
         }
         Ok(RowFormat {
             schema: row_schema::of(&table, output_format, members.iter().filter_map(|member| member.field(&table)))?,
-            has_static_members: members.iter().any(|member| member.source == Source::Static),
+            has_static_members: members.iter().any(Member::is_static),
             key_labels: table.column_names().map(label).collect(),
             table,
             output_format,
@@ -137,7 +131,7 @@ impl RowFormat {
 
     fn check_against(&self, stored: &StoredSchema, all: &[ValueColumn], has_filter: bool) -> anyhow::Result<()> {
         let (table, ours) = (&self.table, StoredSchema::of(&self.schema, &self.table)?);
-        ensure!(stored.key == ours.key, "the key in the data topic's schema is not the primary key of {table}");
+        stored.check_key(&ours, table)?;
         let only_in = |one: &StoredSchema, other: &StoredSchema| -> Vec<String> {
             one.field_names().filter(|name| other.field_names().all(|known| known != *name)).map(Into::into).collect()
         };
@@ -168,6 +162,10 @@ impl RowFormat {
             "the column types in the data topic's schema are not those of {table}; {STALE_SCHEMA_ADVICE}"
         );
         Ok(())
+    }
+
+    pub(super) fn members(&self) -> &[Member] {
+        &self.members
     }
 
     pub fn output_format(&self) -> OutputFormat {
@@ -224,7 +222,7 @@ impl RowFormat {
             out.push(b'{');
             for member in &self.members {
                 let cell = if member.kind.is_some() { cell_of(member)? } else { None };
-                if !is_static_only || member.source == Source::Static {
+                if !is_static_only || member.is_static() {
                     out.extend_from_slice(&member.label);
                     match &member.kind {
                         Some(kind) => json::write_nullable(kind, cell, Place::Column, out)?,
@@ -263,6 +261,10 @@ impl RowFormat {
 }
 
 impl Member {
+    pub fn is_static(&self) -> bool {
+        self.source == Source::Static
+    }
+
     fn is_nullable(&self, table: &Table) -> bool {
         !matches!(self.source, Source::Key(index) if index < table.partition_columns)
     }

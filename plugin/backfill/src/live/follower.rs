@@ -70,7 +70,7 @@ impl Follower {
 
     async fn read_to_end(&mut self) -> anyhow::Result<()> {
         let Follower { client, topic, changes, .. } = self;
-        let note = |metadata: MessageMetadata, body| {
+        let note = |_, metadata: MessageMetadata, body| {
             let (changes, now) = (&mut *changes.locked(), Instant::now());
             messages_of(metadata, body, |key, value| {
                 if let EventSource::Agent(node) = format::event_source(value) {

@@ -190,7 +190,16 @@ impl Client {
 
     /// The latest schema of the topic that `partition` is, or is a partition of.
     pub async fn schema(&self, partition: &TopicName) -> anyhow::Result<Option<Schema>> {
-        let question = CommandGetSchema { topic: partition.to_string(), ..CommandGetSchema::default() };
+        self.schema_version(partition, None).await
+    }
+
+    /// The schema that messages with this version have, or else the latest.
+    pub async fn schema_version(
+        &self,
+        partition: &TopicName,
+        schema_version: Option<Vec<u8>>,
+    ) -> anyhow::Result<Option<Schema>> {
+        let question = CommandGetSchema { topic: partition.to_string(), schema_version, ..CommandGetSchema::default() };
         let mut connection = self.connect_to_owner(partition).await?;
         let answer = connection
             .ask(Type::GetSchema, |command| command.get_schema = Some(question), |answer| answer.get_schema_response)

@@ -54,11 +54,16 @@ impl PartitionReader {
         PartitionReader { look_back: Some(look_back), ..PartitionReader::new(partition, max_stall) }
     }
 
+    /// The reader begins after this entry, if one is given.
+    pub fn after(self, last_read: Option<Position>) -> PartitionReader {
+        PartitionReader { last_read, ..self }
+    }
+
     /// Gives `take` each entry in order, through the one that is the last now. It reconnects as often as it must.
     pub async fn catch_up(
         &mut self,
         client: &Client,
-        mut take: impl FnMut(MessageMetadata, Bytes) -> anyhow::Result<()>,
+        mut take: impl FnMut(Position, MessageMetadata, Bytes) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         // A broker hangs up on a connection that does not answer its pings, as one that lay idle has not.
         self.session = None;
@@ -79,7 +84,7 @@ impl PartitionReader {
     pub async fn read_to_end(
         &mut self,
         client: &Client,
-        mut take: impl FnMut(MessageMetadata, Bytes) -> anyhow::Result<()>,
+        mut take: impl FnMut(Position, MessageMetadata, Bytes) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let mut session = match self.session.take() {
             Some(session) => session,
@@ -102,8 +107,9 @@ impl PartitionReader {
                     Frame::Message(message, payload) => {
                         let (metadata, body) = payload.open()?;
                         session.used_permits += metadata.num_messages_in_batch().max(1) as u32;
-                        take(metadata, body).map_err(EntryRefused)?;
-                        self.last_read = Some((&message.message_id).into());
+                        let position = Position::from(&message.message_id);
+                        take(position, metadata, body).map_err(EntryRefused)?;
+                        self.last_read = Some(position);
                         self.backoff.progressed();
                         quiet_periods = 0;
                     }
@@ -127,9 +133,9 @@ impl PartitionReader {
 
     async fn subscribe(&mut self, client: &Client) -> anyhow::Result<ReaderSession> {
         let mut connection = client.connect_to_owner(&self.partition).await?;
-        let subscribe = CommandSubscribe {
+        let subscribe = |prefix: &str| CommandSubscribe {
             topic: self.partition.to_string(),
-            subscription: format!("cassandra-cdc-reader-{:012x}", fastrand::u64(..1 << 48)),
+            subscription: format!("{prefix}cassandra-cdc-reader-{:012x}", fastrand::u64(..1 << 48)),
             durable: Some(false),
             start_message_id: Some(self.last_read.unwrap_or(Position::EARLIEST).into()),
             initial_position: Some(InitialPosition::Earliest.into()),
@@ -138,9 +144,24 @@ impl PartitionReader {
             force_topic_creation: Some(false),
             ..CommandSubscribe::default()
         };
-        connection.ask(Type::Subscribe, |command| command.subscribe = Some(subscribe), |answer| answer.success).await?;
+        let mut ask = async |subscribe| {
+            connection
+                .ask(Type::Subscribe, |command| command.subscribe = Some(subscribe), |answer| answer.success)
+                .await
+        };
+        if let Err(refusal) = ask(subscribe("")).await {
+            let prefix = required_prefix(&refusal).ok_or(refusal)?;
+            ask(subscribe(&prefix)).await?;
+        }
         Ok(ReaderSession { connection, used_permits: PERMITS })
     }
+}
+
+/// In the subscription mode `Prefix` a name must begin with the role, which a client learns only from this refusal.
+fn required_prefix(refusal: &anyhow::Error) -> Option<String> {
+    let text = refusal.to_string();
+    let (_, example) = text.split_once("prefixed by the authentication role, like ")?;
+    example.split_once("-xxxx").map(|(role, _)| format!("{role}-"))
 }
 
 impl ReaderSession {

@@ -80,6 +80,7 @@ pub struct InternalStats {
     pub ledgers: Vec<LedgerStats>,
     state: String,
     cursors: BTreeMap<String, CursorStats>,
+    compacted_ledger: Option<CompactedLedger>,
 }
 
 #[derive(Deserialize, Clone, Debug)]
@@ -101,10 +102,21 @@ pub struct CursorStats {
     pub last_ledger_switch_timestamp: Option<String>,
 }
 
+#[derive(Deserialize, Clone, Debug)]
+struct CompactedLedger {
+    /// This is -1 until the topic is first compacted.
+    entries: i64,
+}
+
 impl InternalStats {
     /// Whether the partition takes no more messages. A broker also terminates one that migrates to another cluster.
     pub fn is_terminated(&self) -> bool {
         self.state == "Terminated"
+    }
+
+    /// At most this many entries reach a reader of the compacted topic.
+    pub fn entries_with_compacted(&self) -> u64 {
+        self.number_of_entries + self.compacted_ledger.as_ref().map_or(0, |ledger| ledger.entries.max(0) as u64)
     }
 
     pub fn cursor(&self, subscription: &str) -> Option<&CursorStats> {

@@ -22,13 +22,24 @@ struct Item {
     compacted_out: bool,
     #[prost(bool, tag = "6")]
     key_is_base64: bool,
+    #[prost(bool, tag = "9")]
+    null_value: bool,
 }
 
 /// Calls `each` with the key and the payload of every keyed message of an entry.
 pub fn messages_of(metadata: MessageMetadata, body: Bytes, mut each: impl FnMut(&[u8], &[u8])) -> anyhow::Result<()> {
+    nullable_messages_of(metadata, body, |key, payload| each(key, payload.unwrap_or_default()))
+}
+
+/// Like [`messages_of`], but it tells a null value from an empty one.
+pub fn nullable_messages_of(
+    metadata: MessageMetadata,
+    body: Bytes,
+    mut each: impl FnMut(&[u8], Option<&[u8]>),
+) -> anyhow::Result<()> {
     ensure!(metadata.encryption_keys.is_empty(), "the topic's messages are encrypted");
     let mut decoded = Vec::new();
-    let mut give = |key: &[u8], is_base64: bool, payload: &[u8]| {
+    let mut give = |key: &[u8], is_base64: bool, payload: Option<&[u8]>| {
         decoded.clear();
         if is_base64 {
             base64_simd::STANDARD.decode_append(key, &mut decoded).context("a key is not in Base64")?;
@@ -39,16 +50,15 @@ pub fn messages_of(metadata: MessageMetadata, body: Bytes, mut each: impl FnMut(
     // A chunk cannot be decompressed alone, and only matters for not being empty.
     let mut body = if metadata.num_chunks_from_msg() > 1 { body } else { decompress(&metadata, body)? };
     let Some(count) = metadata.num_messages_in_batch else {
-        return metadata
-            .partition_key
-            .iter()
-            .try_for_each(|key| give(key.as_bytes(), metadata.partition_key_b64_encoded(), &body));
+        return metadata.partition_key.iter().try_for_each(|key| {
+            give(key.as_bytes(), metadata.partition_key_b64_encoded(), (!metadata.null_value()).then_some(&body))
+        });
     };
     for _ in 0..count {
         let item = Item::decode(take_sized(&mut body)?)?;
         let payload = body.get(..item.payload_size as usize).context("a batch is shorter than its messages")?;
         if let Some(key) = item.key.filter(|_| !item.compacted_out) {
-            give(&key, item.key_is_base64, payload)?;
+            give(&key, item.key_is_base64, (!item.null_value).then_some(payload))?;
         }
         body.advance(item.payload_size as usize);
     }

@@ -72,6 +72,26 @@ fn a_masked_clustering_column_is_refused_by_every_command() {
 }
 
 #[test]
+fn a_masked_value_is_refused_only_where_it_is_selected() {
+    let fixture = Fixture::new("(k int PRIMARY KEY, name text, email text MASKED WITH DEFAULT)");
+    fixture.execute("INSERT INTO $table (k, name, email) VALUES (1, 'Ann', 'ann@example.com')");
+    let direct = |topic: &str, more: &[&str]| {
+        let topic = format!("{topic}-{}", fixture.table.data_topic());
+        let mut command = fixture.table.direct(&fixture.flags(more));
+        command.args(["--restart", "--data-topic", &topic, "--create-subscription", "reader"]);
+        (run(&mut command), topic)
+    };
+    direct("all", &[]).0.exits_with(3).says("column email").says("GRANT UNMASK");
+    direct("some", &["--columns", "name"]).0.succeeds();
+    fixture.execute("GRANT UNMASK ON $table TO $role");
+    let (finished, topic) = direct("all", &[]);
+    finished.succeeds();
+    assert!(
+        crate::support::read_events(fixture.table.pulsar, &topic)[0].payload.starts_with(b"\x02\x1eann@example.com")
+    );
+}
+
+#[test]
 fn select_masked_is_not_enough_and_an_inherited_unmask_is() {
     let fixture = Fixture::of_numbers(20);
     fixture.execute("ALTER TABLE $table ALTER id MASKED WITH mask_replace(-1)");

@@ -29,4 +29,5 @@ mod table_changes;
 mod topic_checks;
 mod topic_policies;
 mod verify;
+mod verify_values;
 mod wire;

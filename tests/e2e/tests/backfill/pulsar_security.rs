@@ -157,6 +157,21 @@ fn host_names_are_verified_unless_turned_off() {
 }
 
 #[test]
+fn verify_names_its_subscription_after_the_role_where_the_namespace_asks_for_that() {
+    let (table, namespace) = Table::in_namespace(secured_table(0).pulsar, 5);
+    run(&mut with_conf(&table, &tls_conf(&table, &login("Token", &token(SUPERUSER, None))), &[])).succeeds();
+    table.pulsar.admin().post(&format!("{namespace}/permissions/auditor"), &json!(["consume"]));
+    table.pulsar.admin().post(&format!("{namespace}/subscriptionAuthMode"), &json!("Prefix"));
+    let (plugin, token) = ("org.apache.pulsar.client.impl.auth.AuthenticationToken", token("auditor", None));
+    let flags = ["--events", "--pulsar-auth-plugin-class-name", plugin, "--pulsar-auth-params", &token];
+    run(&mut table.command("verify", &flags)).succeeds().says("5 keys in the table, 5 on");
+
+    table.insert_numbers(5..6);
+    let found = run(table.command("verify", &flags).arg("--agent-delay=1ms")).exits_with(1);
+    assert!(found.stderr.contains(r#"--pulsar-auth-params="$PULSAR_AUTH_PARAMS""#) && !found.stderr.contains(&token));
+}
+
+#[test]
 fn a_role_that_may_only_produce_can_backfill() {
     let table = secured_table(5);
     table.pulsar.admin().post(&format!("{}/permissions/writer", topic_path(&table.topic())), &json!(["produce"]));

@@ -7,6 +7,8 @@ use serde_json::Value;
 
 use crate::support::{Consumers, Table};
 
+const NO_DELAY: &str = "--agent-delay=1ms";
+
 #[test]
 fn missing_keys_are_found_and_keys_from_repairs_them() {
     let definition = "(p text, c text, b blob, s int STATIC, PRIMARY KEY (p, c, b))".to_owned();
@@ -21,7 +23,7 @@ fn missing_keys_are_found_and_keys_from_repairs_them() {
     insert("p, c, b", "'a,\"b\n', ' ', 0xd31001");
     insert("p, c, b", "'empty clustering', '', 0x");
     insert("p, s", "'only static', 1");
-    run(&mut table.command("verify", &["--events", "--missing-keys", "missing.csv", "--memory", "8MB"]))
+    run(table.command("verify", &["--events", "--missing-keys", "missing.csv", "--memory", "8MB"]).arg(NO_DELAY))
         .exits_with(1)
         .says("3 missing");
     run(&mut table.backfill_with(&["--keys-from", "missing.csv"])).succeeds().says("Sent mutations=3,");
@@ -59,10 +61,10 @@ fn on_a_data_topic_the_last_message_counts_and_a_delete_is_an_absence() {
 
     for (name, ..) in formats {
         let flags = ["--data-topic", &format!("{name}-{}.items", table.keyspace)];
-        run(&mut table.command("verify", if name == "data" { &[] } else { &flags }))
+        run(table.command("verify", if name == "data" { &[] } else { &flags }).arg(NO_DELAY))
             .exits_with(1)
             .says("6 keys in the table, 5 on")
-            .says("2 missing");
+            .says("2 missing, 1 extra");
         let mut missing: Vec<String> = std::fs::read_to_string(table.state_folder().join("missing-keys.csv"))
             .unwrap()
             .lines()
@@ -87,6 +89,6 @@ fn a_topic_that_has_deleted_its_early_messages_raises_no_false_alarm() {
         let _ = admin.request("DELETE", &format!("{path}/truncate"), &Value::Null);
         admin.get(&format!("{path}/internalStats"))["numberOfEntries"] == 0
     });
-    run(&mut table.command("verify", &["--events"])).exits_with(3).says("no longer holds its early messages");
+    run(&mut table.command("verify", &["--events", NO_DELAY])).exits_with(3).says("no longer holds its early messages");
     assert!(!table.state_folder().join("missing-keys.csv").exists());
 }

@@ -10,11 +10,11 @@ use super::plan::Plan;
 use super::start::{self, Start};
 use crate::commands::destination::Destination;
 use crate::commands::job::Job;
+use crate::commands::verify::retention_advice;
 use crate::export::{ExportFile, user_keys};
 use crate::table::Table;
 
 const SAMPLE_KEYS: usize = 5;
-const MAX_KEY_CHARACTERS: usize = 200;
 
 pub async fn print(job: &Job, plan: &Plan) -> anyhow::Result<()> {
     let (config, table, root) = (&job.config, &plan.table, plan.folder.root());
@@ -46,14 +46,16 @@ pub async fn print(job: &Job, plan: &Plan) -> anyhow::Result<()> {
             ("Events topic", format!("{}, for live changes and repairs", events.info.name)),
         ]);
     }
+    if let Some(client) = job.client.as_ref().filter(|_| key_file.is_none()) {
+        let run_time = Destination::connector_time(plan.estimate.rows.unwrap_or(0));
+        let advice = retention_advice(client, &config.data_topic(table)?, run_time).await;
+        lines.extend(std::iter::once("Verify").chain(std::iter::repeat("")).zip(advice));
+    }
     let sample =
         plan.estimate.sample.keys.iter().take(if config.selection.condition.is_some() { 0 } else { SAMPLE_KEYS });
     for (index, key) in sample.enumerate() {
         let text = String::from_utf8_lossy(&user_keys::lines(table, [(key, None)])).into_owned();
-        // A key is the user's text, and must not steer their terminal.
-        let escape = |letter: char| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() };
-        let shown = text.trim_end_matches('\n').chars().take(MAX_KEY_CHARACTERS).map(escape);
-        lines.push((if index == 0 { "Sample keys" } else { "" }, shown.collect()));
+        lines.push((if index == 0 { "Sample keys" } else { "" }, engine::printable(text.trim_end_matches('\n'))));
     }
     lines.iter().for_each(|(label, text)| job.context.console.print(format!("{label:15}{text}")));
     let checks = match plan.skipped_checks().len() {

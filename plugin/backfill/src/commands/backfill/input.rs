@@ -50,7 +50,9 @@ impl InputReader {
     pub async fn new(job: &Job, plan: &Plan, state: &State, pipeline: Arc<Pipeline>) -> anyhow::Result<InputReader> {
         let config = &job.config;
         let lookup = match state.origin {
-            Origin::UserKeys => Some(Lookup::prepare(job.cluster.clone(), plan.table.clone(), config.max_stall).await?),
+            Origin::UserKeys => {
+                Some(Lookup::prepare(job.cluster.clone(), plan.table.clone(), None, config.max_stall).await?)
+            }
             Origin::Scan | Origin::JavaExport => None,
         };
         Ok(InputReader {

@@ -4,8 +4,9 @@ use crate::delivery::TopicInfo;
 use crate::pulsar::Client;
 
 /// What reading a partition showed about its beginning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum TrimState {
+    #[default]
     Empty,
     /// Its first message is the first that its producer sent.
     Whole,
@@ -13,6 +14,10 @@ pub enum TrimState {
 }
 
 pub async fn was_trimmed(client: &Client, info: &TopicInfo, states: &[TrimState]) -> bool {
+    // Compaction removes only messages that a later one has replaced.
+    if info.is_compacted() {
+        return false;
+    }
     let partitions = info.partitions();
     let internals = match &info.admin {
         Ok(admin) => admin.internal_stats(&partitions).await.unwrap_or_default(),

@@ -16,7 +16,7 @@ pub use consumers::{Consumers, Delivery, different_keys};
 pub use cql::Cql;
 pub use events::{Event, read_events, read_with_java};
 pub use packed::{bridge, packed};
-pub use table::Table;
+pub use table::{Table, avro_int};
 use tokio::runtime::Runtime;
 
 /// Runs a future on the runtime that all tests share. Sessions outlive the test that opened them.

@@ -175,7 +175,7 @@ impl<'a> Table<'a> {
     }
 }
 
-fn avro_int(bytes: &[u8]) -> i32 {
+pub fn avro_int(bytes: &[u8]) -> i32 {
     assert_eq!(bytes.iter().position(|byte| byte & 0x80 == 0), Some(bytes.len() - 1), "{bytes:?} is not one int");
     let zigzag = bytes.iter().rev().fold(0, |value, byte| value << 7 | u32::from(byte & 0x7f));
     (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed()
