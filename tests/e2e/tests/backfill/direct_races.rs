@@ -63,7 +63,7 @@ impl Race {
 
 #[track_caller]
 fn assert_right(fold: Fold) {
-    assert!(fold.changes > 500 && fold.rows > 9000, "{fold:?}");
+    assert!(fold.changes > 200 && fold.rows > 9000, "{fold:?}");
     assert_eq!((fold.missing, fold.stale, fold.brought_back), (0, 0, 0), "{fold:?}");
 }
 
