@@ -47,13 +47,19 @@ pub(crate) async fn show_progress(progress: Progress, console: Console) {
         }
         if !console.bars.is_hidden() {
             for Line { name, share, words } in rows {
-                let new_bar = || ProgressBar::new(BAR_STEPS).with_prefix(name).with_finish(ProgressFinish::AndClear);
+                let new_bar = || {
+                    ProgressBar::new(BAR_STEPS)
+                        .with_prefix(name.replace('_', " "))
+                        .with_finish(ProgressFinish::AndClear)
+                };
                 draw(bars.entry(name).or_insert_with(|| console.bars.add(new_bar())), share, words);
             }
         } else if last_line.elapsed() >= LINE_PERIOD && !rows.is_empty() {
             last_line = Instant::now();
-            let parts: Vec<String> =
-                rows.iter().map(|Line { name, words, .. }| format!("{name} {}", words.trim())).collect();
+            let parts: Vec<String> = rows
+                .iter()
+                .map(|Line { name, words, .. }| format!("{} {}", name.replace('_', " "), words.trim()))
+                .collect();
             tracing::info!("{}", parts.join("; "));
         }
     }

@@ -36,6 +36,9 @@ pub struct CursorSnapshot {
     pub is_last: bool,
     /// A partition that did not exist is `None`.
     pub partitions: Vec<Option<PartitionState>>,
+    /// What each subscription's count of delivered messages must reach for all of ours to be among them.
+    #[serde(default)]
+    pub deliveries_due: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,7 +52,7 @@ pub struct PartitionState {
     /// The oldest ledger that is known to have been written since the broker loaded the topic.
     #[serde(skip)]
     oldest_ledger_of_load: Option<i64>,
-    /// Whether no older ledger has been, so that the load began with that one.
+    /// Whether that ledger is known to be the first that was written after the load.
     #[serde(skip)]
     is_start_of_load_known: bool,
     /// On a geo-replicated topic, other clusters and the broker's own markers move cursors too.
@@ -180,6 +183,10 @@ impl CursorSnapshot {
         })
     }
 
+    pub fn has_backlog(&self) -> bool {
+        self.partitions.iter().flatten().flat_map(|state| state.cursors.values()).any(|cursor| cursor.backlog > 0)
+    }
+
     /// Whether no broker has loaded a partition anew since the earlier snapshot, and none of them is replicated.
     pub fn counts_on_from(&self, then: &CursorSnapshot) -> bool {
         let runs_on = |pair| matches!(pair, (Some(now), Some(then)) if PartitionState::counters_since(now, then) == Counters::RanOn && !now.is_replicated);
@@ -259,8 +266,10 @@ impl Judge<'_> {
             return None;
         }
         let is_new_count = counters == Counters::Restarted || now.max_delivered != then.min_delivered;
-        let was_read = then.has_consumers || now.has_consumers || (is_new_count && now.max_delivered > 0);
-        if !was_read {
+        // What consumers got before an unload is not counted any more, so those that we saw then get the benefit of the
+        // doubt. Any others must have been given enough messages since.
+        let delivered = if is_new_count { now.max_delivered } else { 0 };
+        if !then.has_consumers && delivered < then.backlog.saturating_sub(now.backlog).max(1) {
             return Some(SKIPPED.into());
         }
         // The count of expired messages is gone. That matters if one was unread for as long as the limit allows.
@@ -307,7 +316,7 @@ mod tests {
             "numberOfEntriesSinceFirstNotAckedMessage": 1,
         });
         let internal = json!({
-            "entriesAddedCounter": added, "currentLedgerEntries": added, "numberOfEntries": 5000,
+            "state": "LedgerOpened", "entriesAddedCounter": added, "currentLedgerEntries": added, "numberOfEntries": 5000,
             "lastConfirmedEntry": "1:4999", "ledgers": ledgers, "cursors": {"s": cursor},
         });
         let mut state = PartitionState::new(&stats, &serde_json::from_value(internal).unwrap(), &stats).unwrap();
@@ -317,6 +326,7 @@ mod tests {
             taken: scene.seconds * 1000,
             is_last: false,
             partitions: vec![Some(state)],
+            deliveries_due: BTreeMap::new(),
         }
     }
 
@@ -351,5 +361,7 @@ mod tests {
         assert!(is_loss(read, Scene { passed: 4000, consumers: 1, seconds: 61, ..reloaded }));
         assert!(is_loss(read, Scene { passed: 4000, consumers: 1, expired: 2, ..reloaded }));
         assert!(is_loss(idle, Scene { passed: 4000, ..reloaded }));
+        assert!(is_loss(idle, Scene { passed: 4000, consumers: 1, delivered: 1000, ..reloaded }));
+        assert!(!is_loss(idle, Scene { passed: 4000, consumers: 1, delivered: 4000, ..reloaded }));
     }
 }

@@ -33,7 +33,9 @@ pub struct LossMonitor {
 
 /// The start of a period in which no counter was reset, for comparing our own count with the subscriptions'.
 struct Baseline {
+    /// How many messages this run had given to its producers by then.
     handed_over: u64,
+    /// Each subscription's count of delivered messages then, with what it still had to deliver of an earlier run's.
     delivered: BTreeMap<String, u64>,
 }
 
@@ -119,28 +121,46 @@ impl LossMonitor {
             loss.map_or(Ok(()), Err)?;
             now = now.following(last);
         }
-        if let Some(backlog) = backlog {
-            baseline.take_if(|_| !last.is_some_and(|last| now.counts_on_from(&last)));
-            let baseline = baseline.get_or_insert_with(|| Baseline {
-                handed_over: backlog.handed_over.load(Relaxed),
-                delivered: sum_by_subscription(&now, |cursor| cursor.min_delivered),
-            });
-            baseline.check(acknowledged, &now, &judge)?;
-        }
+        let last = last.filter(|last| now.counts_on_from(last));
+        baseline.take_if(|_| last.is_none());
+        let baseline = baseline.get_or_insert_with(|| {
+            let handed_over = backlog.map_or(0, |backlog| backlog.handed_over.load(Relaxed));
+            Baseline::new(handed_over, &now, last.as_ref(), was_finished)
+        });
+        now.deliveries_due = baseline.check(acknowledged, &now, &judge)?;
         *self.last.locked() = Some(now);
         Ok(())
     }
 }
 
 impl Baseline {
+    /// `earlier` is an earlier run's last snapshot, if the counters have run on since.
+    fn new(handed_over: u64, now: &CursorSnapshot, earlier: Option<&CursorSnapshot>, was_finished: bool) -> Baseline {
+        let mut delivered = sum_by_subscription(now, |cursor| cursor.min_delivered);
+        if let Some(earlier) = earlier {
+            let backlogs = sum_by_subscription(earlier, |cursor| cursor.backlog);
+            let mut due = earlier.deliveries_due.clone();
+            due.retain(|name, _| !was_finished || backlogs.get(name) > Some(&0));
+            delivered.extend(due);
+        }
+        Baseline { handed_over, delivered }
+    }
+
     /// Each message that we sent since the baseline must have been delivered, or fit in the backlog. This finds a
-    /// skip of a few large batches, which the count of entries cannot tell from a consumer's progress.
-    fn check(&mut self, acknowledged: u64, now: &CursorSnapshot, judge: &Judge<'_>) -> Result<(), Loss> {
+    /// skip of a few large batches, which the count of entries cannot tell from a consumer's progress. Returns the
+    /// deliveries that are due.
+    fn check(
+        &mut self,
+        acknowledged: u64,
+        now: &CursorSnapshot,
+        judge: &Judge<'_>,
+    ) -> Result<BTreeMap<String, u64>, Loss> {
         let room = sum_by_subscription(now, |cursor| cursor.max_delivered + cursor.backlog * MAX_BATCH_MESSAGES as u64);
         self.delivered.retain(|name, _| now.has_subscription(name) && judge.subscription.is_none_or(|one| one == name));
         let sent = acknowledged.saturating_sub(self.handed_over);
-        match self.delivered.iter().find(|(name, before)| sent > room[*name].saturating_sub(**before)) {
-            None => Ok(()),
+        let due: BTreeMap<_, _> = self.delivered.iter().map(|(name, before)| (name.clone(), before + sent)).collect();
+        match due.iter().find(|(name, due)| **due > room[*name]) {
+            None => Ok(due),
             Some((name, _)) => Err(Loss {
                 subscription: Some(name.clone()),
                 description: format!(
@@ -164,7 +184,13 @@ fn sum_by_subscription(snapshot: &CursorSnapshot, count: impl Fn(&CursorState) -
 async fn take_snapshot(admin: &Admin, info: &TopicInfo) -> anyhow::Result<CursorSnapshot> {
     let (taken, names) = (jiff::Timestamp::now().as_millisecond(), info.partitions());
     let partitions = each(names.len(), |index| read_partition(admin, &names[index], info.limits.age.is_some())).await?;
-    Ok(CursorSnapshot { topic: info.name.to_string(), taken, is_last: false, partitions })
+    Ok(CursorSnapshot {
+        topic: info.name.to_string(),
+        taken,
+        is_last: false,
+        partitions,
+        deliveries_due: BTreeMap::new(),
+    })
 }
 
 async fn read_partition(

@@ -54,7 +54,10 @@ impl Follower {
         let follower =
             follower.with_context(|| format!("cannot follow the live events on {topic}, as --direct must"))?;
         let vouches_from = changes.locked().vouches_from();
-        tokio::time::sleep_until(vouches_from.unwrap_or_else(Instant::now).into()).await;
+        if let Some(time) = vouches_from.filter(|time| *time > Instant::now()) {
+            tracing::info!("Waiting up to a minute, because more rows have changed lately than --memory can remember");
+            tokio::time::sleep_until(time.into()).await;
+        }
         Ok(follower)
     }
 

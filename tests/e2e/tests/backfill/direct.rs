@@ -129,6 +129,18 @@ fn rows_that_the_data_topic_drops_are_written_again() {
 }
 
 #[test]
+fn skip_finished_notices_that_an_event_in_place_of_a_row_was_lost() {
+    let table = Table::new("(id int PRIMARY KEY, body blob)").create().with_data_topic(0);
+    let rows = [(0, vec![0u8; 6 << 20]), (1, vec![1])];
+    table.cql.execute_each(&format!("INSERT INTO {} (id, body) VALUES (?, ?)", table.cql_name()), rows);
+    run(&mut table.direct(&[])).succeeds();
+    run(&mut table.direct(&["--skip-finished"])).succeeds().says("is left alone");
+    table.pulsar.admin().post(&format!("{}/subscription/connector/skip_all", topic_path(&table.topic())), &Value::Null);
+    run(&mut table.direct(&["--skip-finished"])).succeeds().says("sent 2 rows (1 of them as events)");
+    table.assert_unread(0..1);
+}
+
+#[test]
 fn a_new_column_is_not_written_unless_the_connector_is_known_to_write_it() {
     for columns in [None, Some("note")] {
         let table = numbers(3000);

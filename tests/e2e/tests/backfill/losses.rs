@@ -7,7 +7,7 @@ use harness::process::{Running, run};
 use harness::pulsar::topic_path;
 use serde_json::Value;
 
-use crate::support::{Consumers, Table};
+use crate::support::{Consumers, Table, different_keys};
 
 const KEYS: i32 = 2400;
 const SLOW: [&str; 2] = ["--max-rows-per-second", "400"];
@@ -153,6 +153,30 @@ fn a_backlog_of_a_few_large_batches_that_is_cleared_under_a_consumer_is_noticed(
     running.wait_for_output("Starting from the first row, because the subscription connector");
     harness::wait_until("the second run", Duration::from_secs(60), || table.published() == 2 * KEYS as u64);
     table.assert_unread(0..KEYS);
+}
+
+#[test]
+fn so_is_one_that_is_cleared_after_a_stop_when_a_consumer_has_read_some() {
+    const KEYS: i32 = 30_000;
+    let table = Table::of_numbers(KEYS);
+    let consumer = Consumers::start(table.pulsar, &table.topic(), "Failover", 1, 200, 0);
+    stop(table.backfill_until(&["--wait"], "acknowledged", KEYS as u64));
+    consumer.wait_for(1500);
+    drop(consumer);
+    clear_backlog(&table);
+    run(&mut table.backfill()).succeeds().says("Starting from the first row, because the subscription connector");
+    table.assert_unread(0..KEYS);
+}
+
+#[test]
+fn a_consumer_that_comes_after_an_unload_does_not_hide_a_cleared_backlog() {
+    let table = Table::of_numbers(KEYS);
+    stop(table.backfill_until(&SLOW, "acknowledged", 600));
+    clear_backlog(&table);
+    table.pulsar.admin().unload(&table.topic());
+    let consumer = Consumers::start(table.pulsar, &table.topic(), "Failover", 1, 0, 0);
+    run(&mut table.backfill()).succeeds().says("Starting from the first row");
+    assert_eq!(different_keys(&consumer.wait_for(KEYS as usize)), KEYS as usize);
 }
 
 #[test]

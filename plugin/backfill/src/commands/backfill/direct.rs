@@ -101,12 +101,12 @@ pub async fn settle_earlier_run(job: &Job, table: &Arc<Table>, is_locked: bool) 
     let mut log = DoubtLog::at(&folder);
     let (Some(client), Some(owner)) = (&job.client, log.owner()?) else { return Ok(()) };
     let _lock = (!is_locked).then(|| Journal::<State>::lock(&folder)).transpose()?;
+    if !log.has_doubts() {
+        return Ok(());
+    }
     if owner.table_id != table.id {
         tracing::warn!("the rows that an earlier run left in doubt belong to a {table} that has been dropped since");
         return log.remove();
-    }
-    if !log.has_doubts() {
-        return Ok(());
     }
     let settle = async {
         let topic =

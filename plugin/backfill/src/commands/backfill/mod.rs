@@ -34,11 +34,13 @@ use summary::Counts;
 use workspace::Workspace;
 
 use super::config::{Config, Mode, Rerun};
+use super::destination::Destination;
 use super::job::{HOW_TO_RESUME, Job};
 use crate::cassandra::{TableChanged, Unreadable};
-use crate::delivery::Loss;
+use crate::delivery::{CursorSnapshot, Loss};
 use crate::export::Folder;
 use crate::journal::{Stage, State};
+use crate::live::DoubtLog;
 use crate::table::Table;
 
 /// A cause that drops messages this many times in one command will not go away by itself.
@@ -155,7 +157,7 @@ impl Command<'_> {
                 losses += 1;
                 plan = make_plan(table.clone(), true).await.map_err(|error| advice::after_loss(error, loss, config))?;
             } else if error.downcast_ref::<TableChanged>().is_some_and(TableChanged::is_altered) {
-                tracing::info!("The columns of {table} have changed, so the run goes on with the new ones");
+                tracing::info!("The columns of {table} have changed, so the run is planned again");
                 table = job.find_table(&cql::quote_identifier(&table.name)).await?;
                 plan = make_plan(table.clone(), true).await?;
             } else {
@@ -168,13 +170,19 @@ impl Command<'_> {
     /// Returns the state of a finished run, unless messages that it left unread have been lost since. That makes the
     /// run an unfinished one again.
     async fn check_finished(&self, plan: &Plan, workspace: &Workspace, state: State) -> anyhow::Result<Option<State>> {
-        if let Some(destination) = plan.destination.as_ref().filter(|_| state.cursors.is_some()) {
-            let monitor = destination.loss_monitor(state.cursors.clone());
-            let check = monitor.insist(&destination.info, None, true);
-            if let Err(error) = self.job.context.unless_stopped(HOW_TO_RESUME, check).await {
-                let loss = Some(error.downcast::<Loss>()?);
-                return workspace.journal.save(&State { stage: Stage::Running, loss, ..state }).map(|()| None);
-            }
+        let check = async |destination: Option<&Destination>, cursors: &Option<CursorSnapshot>| {
+            let Some(destination) = destination.filter(|_| cursors.is_some()) else { return Ok(()) };
+            destination.loss_monitor(cursors.clone()).insist(&destination.info, None, true).await
+        };
+        let check_both = async {
+            check(plan.destination.as_ref(), &state.cursors).await?;
+            let events = plan.direct.as_ref().map(|direct| &direct.events);
+            check(events, &state.event_cursors).await.map_err(watcher::of_events_topic)
+        };
+        if let Err(error) = self.job.context.unless_stopped(HOW_TO_RESUME, Box::pin(check_both)).await {
+            let loss = Some(error.downcast::<Loss>()?);
+            DoubtLog::at(&plan.folder.state()).doubt_repairs()?;
+            return workspace.journal.save(&State { stage: Stage::Running, loss, ..state }).map(|()| None);
         }
         let way =
             if self.job.config.rerun == Rerun::SkipFinished { "leave out --skip-finished" } else { "give --restart" };

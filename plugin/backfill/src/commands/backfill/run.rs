@@ -67,8 +67,14 @@ pub async fn run(job: &Job, plan: &Plan, journal: &Arc<Journal<State>>, mut stat
             }
             Err(error) if error.is::<Loss>() => return log.doubt_repairs().and(Err(error)),
             Err(error) => return Err(error),
-            Ok(unreadable) if plan.direct.is_some() => return log.remove().map(|()| Outcome { state, unreadable }),
-            Ok(unreadable) => return Ok(Outcome { state, unreadable }),
+            Ok(unreadable) => {
+                // The keys of repair events are kept while those events could still be lost.
+                if plan.direct.is_some() {
+                    let is_consumed = state.event_cursors.as_ref().is_some_and(|cursors| !cursors.has_backlog());
+                    if is_consumed { log.remove() } else { log.forget_left() }?;
+                }
+                return Ok(Outcome { state, unreadable });
+            }
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::pulsar::hashing::Batching;
 
 /// Only slot batches gain from a larger buffer.
 const SMALL_BUFFER_BYTES: usize = 24 << 20;
-/// Under a rate limit, sending never makes up for a wait. So messages are held for at most this share of the run so far.
+/// Time for which messages are held cannot be won back under a rate limit, so it is at most this share of the run so far.
 const LIMITED_HOLD_SHARE: f64 = 0.02;
 /// Flushes of whole rows that are due together share one sync of the log of keys in doubt, up to this size.
 const ROW_GROUP_BYTES: usize = 2 << 20;

@@ -53,7 +53,7 @@ impl Watcher {
     }
 }
 
-/// The subscription that the journal names with a loss is always one of the main topic.
-fn of_events_topic(error: anyhow::Error) -> anyhow::Error {
+/// Takes the subscription's name out of a loss on the events topic, since a resume would look for it on the data topic.
+pub fn of_events_topic(error: anyhow::Error) -> anyhow::Error {
     error.downcast().map_or_else(|other| other, |loss| Loss { subscription: None, ..loss }.into())
 }
