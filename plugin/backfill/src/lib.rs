@@ -27,4 +27,10 @@ pub use commands::Cli;
 
 engine::export_plugin!(Cli);
 
+/// The binary's entry point. It is here so that the generic code behind it is compiled once, for the plugin too.
+#[inline(never)]
+pub fn main() -> std::process::ExitCode {
+    engine::main::<Cli>()
+}
+
 const CLIENT_NAME: &str = concat!("cassandra-cdc-", env!("CARGO_PKG_VERSION"));

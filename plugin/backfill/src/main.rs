@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    engine::main::<cassandra_cdc::Cli>()
+    cassandra_cdc::main()
 }

@@ -34,7 +34,7 @@ pub struct CsvOptions {
     #[arg(long, value_name = "FORM")]
     pub blobs: Option<BlobForm>,
 
-    /// The form of timestamps and dates: a Java pattern such as "dd.MM.yyyy HH:mm", or seconds, millis or iso.
+    /// The form of timestamps and dates: a Java pattern such as "dd.MM.yyyy HH:mm", or seconds, millis, micros, nanos or iso.
     /// Repeat it with COLUMN= for single columns [default: iso, and other forms that have one meaning]
     #[arg(long, value_name = "[COLUMN=]PATTERN", value_parser = parse_date_pattern)]
     pub date_pattern: Vec<DatePattern>,

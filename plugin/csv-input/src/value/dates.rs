@@ -11,6 +11,7 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use super::everyday;
 use super::pattern::Pattern;
 
+const NANOS_PER_MILLI: i128 = 1_000_000;
 const MILLIS_PER_DAY: i128 = 86_400_000;
 /// The milliseconds from 1973 to 2286. Any other number is more likely seconds, microseconds, `20230302` or a
 /// spreadsheet's day count.
@@ -23,6 +24,8 @@ pub enum DateFormat {
     Iso,
     Seconds,
     Millis,
+    Micros,
+    Nanos,
     Pattern(Pattern),
 }
 
@@ -34,6 +37,8 @@ impl FromStr for DateFormat {
             "iso" => DateFormat::Iso,
             "seconds" => DateFormat::Seconds,
             "millis" => DateFormat::Millis,
+            "micros" => DateFormat::Micros,
+            "nanos" => DateFormat::Nanos,
             _ => DateFormat::Pattern(text.parse()?),
         })
     }
@@ -60,14 +65,20 @@ impl DateFormat {
     #[inline]
     pub(super) fn wall_clock(&self, text: &str) -> Result<WallClock, String> {
         let text = text.trim_ascii();
-        let count = |unit: &str, millis: i128| match text.parse::<i64>() {
-            Ok(count) => Ok(WallClock::utc(i128::from(count) * millis)),
+        let count = |unit: &str, nanos_each: i128| match text.parse::<i64>().map(|count| i128::from(count) * nanos_each)
+        {
+            Ok(nanos) => Ok(WallClock {
+                is_truncated: nanos % NANOS_PER_MILLI != 0,
+                ..WallClock::utc(nanos.div_euclid(NANOS_PER_MILLI))
+            }),
             Err(_) => Err(format!("expected a whole number of {unit} since 1970")),
         };
         match self {
-            DateFormat::Seconds => count("seconds", 1000),
-            DateFormat::Millis => count("milliseconds", 1),
-            DateFormat::Pattern(pattern) => pattern.read(text).ok_or_else(|| format!("expected a date like {pattern}")),
+            DateFormat::Seconds => count("seconds", 1000 * NANOS_PER_MILLI),
+            DateFormat::Millis => count("milliseconds", NANOS_PER_MILLI),
+            DateFormat::Micros => count("microseconds", 1000),
+            DateFormat::Nanos => count("nanoseconds", 1),
+            DateFormat::Pattern(pattern) => pattern.read(text).ok_or_else(|| pattern.refusal(text)),
             DateFormat::Iso => match text.parse::<i64>() {
                 Ok(number) => read_number(number.into(), text),
                 Err(_) => WallClock::parse(text).map_or_else(|| read_everyday(Scalar::Timestamp, text), Ok),
@@ -82,8 +93,15 @@ fn read_number(number: i128, text: &str) -> Result<WallClock, String> {
         return Err(format!("the number may be milliseconds or a date; give --date-pattern millis or {pattern}"));
     }
     if number != 0 && !PLAUSIBLE_MILLIS.contains(&number) {
-        let pattern = if text.len() == 14 { "yyyyMMddHHmmss" } else { "yyyyMMdd" };
-        return Err(format!("the number's unit is unclear; give --date-pattern millis, seconds or {pattern}"));
+        let likely = match text.trim_start_matches('-').len() {
+            8 => "yyyyMMdd, seconds or millis",
+            14 => "yyyyMMddHHmmss, micros or millis",
+            15 | 16 => "micros",
+            17 => "yyyyMMddHHmmssSSS or nanos",
+            18.. => "nanos",
+            _ => "seconds or millis",
+        };
+        return Err(format!("the number's unit is unclear; give --date-pattern {likely}"));
     }
     Ok(WallClock::utc(number))
 }
@@ -93,7 +111,10 @@ fn read_everyday(scalar: Scalar, text: &str) -> Result<WallClock, String> {
 }
 
 fn unknown_form(scalar: Scalar) -> String {
-    format!("{}; --date-pattern reads other forms", cql::text::Error(scalar))
+    format!(
+        "{}. The day must exist and match its weekday, and a zone must be UTC, GMT or an offset; --date-pattern reads other forms",
+        cql::text::Error(scalar)
+    )
 }
 
 /// Milliseconds since 1970. `zone` applies if the clock has no offset.

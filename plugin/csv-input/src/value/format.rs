@@ -9,7 +9,7 @@ use super::dates::{self, DateFormat};
 use crate::batch::Cell;
 
 /// What databases and data frames write for null.
-const NULL_WORDS: [&str; 8] = ["null", r"\N", "none", "nil", "na", "n/a", "#n/a", "nat"];
+const NULL_WORDS: [&str; 9] = ["null", r"\N", "none", "nil", "na", "n/a", "#n/a", "nat", "nan"];
 
 /// Why a text is no value of its type. It follows "column C, value V: " in a message.
 pub type Problem = String;
@@ -54,6 +54,11 @@ impl ValueFormat {
             _ if text.is_empty() && !scalar.is_text() => Err(cql::text::Error(scalar).to_string()),
             _ => read_typed(scalar, text, out).or_else(|error| match without_zero_fraction(scalar, text) {
                 Some(whole) => read_typed(scalar, whole, out).map_err(|error| error.to_string()),
+                None if text.contains(".000")
+                    && without_zero_fraction(scalar, &format!("{}0", text.trim())).is_some() =>
+                {
+                    Err(format!("{error}, and the point may separate thousands; write the number without it"))
+                }
                 None => Err(error.to_string()),
             }),
         }
@@ -62,7 +67,7 @@ impl ValueFormat {
     /// The whole message for a value that was refused.
     pub fn explain(&self, column: &str, text: &str, problem: &str) -> String {
         let (value, word) = (excerpt(text), text.trim_ascii());
-        if NULL_WORDS.iter().any(|null| word.eq_ignore_ascii_case(null)) {
+        if word != self.null_text && NULL_WORDS.iter().any(|null| word.eq_ignore_ascii_case(null)) {
             return format!("column {column}, value {value}: {problem}. If it means null, give --null-text '{word}'");
         }
         format!("column {column}, value {value}: {problem}")

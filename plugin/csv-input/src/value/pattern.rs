@@ -41,6 +41,14 @@ impl FromStr for Pattern {
         if pattern.has('m') && !pattern.has('H') && !pattern.has('h') {
             return Err("the pattern has a minute but no hour; MM is the month and mm the minute".to_owned());
         }
+        if (pattern.has('S') && !pattern.has('s')) || (pattern.has('s') && !pattern.has('m')) {
+            return Err(
+                "the pattern skips a part of the time; mm is the minute, ss the second and SSS its fraction".to_owned()
+            );
+        }
+        if (pattern.has('H') || pattern.has('h')) && !pattern.has('d') {
+            return Err("the pattern has an hour but no day; dd is the day".to_owned());
+        }
         Ok(pattern)
     }
 }
@@ -78,6 +86,17 @@ impl Pattern {
 
     fn has(&self, letter: char) -> bool {
         self.parts.iter().any(|part| matches!(part, Part::Field(found, _) if *found == letter))
+    }
+
+    /// Why `read` refuses the text.
+    pub(super) fn refusal(&self, text: &str) -> String {
+        match self.read_start(DateFields::default(), text) {
+            Some((_, "")) => "there is no such date or time".to_owned(),
+            _ if self.has('z') => {
+                format!("expected a date like {self}, whose zone is UTC, GMT or an offset such as +0200")
+            }
+            _ => format!("expected a date like {self}"),
+        }
     }
 
     pub(super) fn read(&self, text: &str) -> Option<WallClock> {

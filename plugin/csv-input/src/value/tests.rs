@@ -31,6 +31,8 @@ fn dates_follow_their_pattern_and_zone() {
         ("iso", berlin, "2015-01-01 00:00", "2014-12-31T23:00:00Z"),
         ("iso", berlin, "1427278272000", "2015-03-25T10:11:12Z"),
         ("seconds", berlin, "1427278272", "2015-03-25T10:11:12Z"),
+        ("micros", None, "1427278272345000", "2015-03-25T10:11:12.345Z"),
+        ("nanos", None, "-1000000", "1969-12-31T23:59:59.999Z"),
         ("millis", None, "-1", "1969-12-31T23:59:59.999Z"),
     ] {
         assert_eq!(read_with(format, zone, "timestamp", text).unwrap(), read("timestamp", utc).unwrap(), "{text}");
@@ -38,7 +40,11 @@ fn dates_follow_their_pattern_and_zone() {
     assert_eq!(read_with("d/M/yyyy", berlin, "date", "31/12/1969"), Ok(vec![0x7f, 0xff, 0xff, 0xff]));
 
     for (format, text, problem) in [
-        ("yyyy-MM-dd", "2015-13-01", "expected a date like yyyy-MM-dd"),
+        ("yyyy-MM-dd", "2015-13-01", "no such date"),
+        ("yyyy-MM-dd HH:mm:SS", "2015-03-25 10:11:45", "ss the second"),
+        ("yyyy-MM-dd HH:ss", "2015-03-25 10:11", "mm is the minute"),
+        ("micros", "1427278272345678", "--truncate-timestamps"),
+        ("iso", "1427278272345678", "--date-pattern micros"),
         ("yyyy-MM-dd", "2015-03-25 10:11", "expected a date like"),
         ("yyyy-MM-dd", "15-03-25", "expected a date like"),
         ("yyyyMMdd", "2015111", "expected a date like"),
@@ -94,7 +100,8 @@ fn a_value_with_two_meanings_or_none_names_what_settles_it() {
         ("timestamp", "2023-03-02 10:11:12.345678+00", "--truncate-timestamps"),
         ("date", "20230302", "--date-pattern"),
         ("date", "2023-03-02 10:11", "without a time of day"),
-        ("int", "1.000", "expected an int"),
+        ("int", "1.000", "may separate thousands"),
+        ("int", "NaN", "--null-text 'NaN'"),
         ("int", "1.5", "expected an int"),
         ("int", ".0", "expected an int"),
         ("int", "NULL", "--null-text 'NULL'"),

@@ -84,7 +84,7 @@ impl<'a> MessageDecoder<'a> {
                 if key_reader::push_primary_key(table, key, primary_key, bytes).is_none() {
                     return *foreign += 1;
                 }
-                // A ring without known tokens is one range, which is another shard's.
+                // Without known tokens the ring cannot be split. One shard has all of it, and this is not that one.
                 if !table.token(primary_key.get(0), bytes).is_some_and(|token| subject.scope.holds(token)) {
                     return;
                 }

@@ -73,7 +73,13 @@ pub async fn verify(options: VerifyOptions, context: Context) -> anyhow::Result<
     match verified {
         Err(error) if differences > 0 && !options.repair && Exit::of(&verified) == Exit::DoneWithErrors => {
             let host = if job.context.client_conf.is_some() { "pulsar-admin " } else { "" };
-            Err(Failure::incomplete(format!("{error}. To repair, run:\n{host}{} --repair", job.context.command_line)))
+            let command = &job.context.command_line;
+            let first = if command.contains("=\"$") {
+                " set each variable below to the value that its flag had, and"
+            } else {
+                ""
+            };
+            Err(Failure::incomplete(format!("{error}. To repair,{first} run:\n{host}{command} --repair")))
         }
         verified => verified,
     }
@@ -86,12 +92,20 @@ async fn compare<'a>(
     subject: &'a Subject,
     reading: Reading,
 ) -> anyhow::Result<Outcome<'a>> {
-    let (Reading { runs, skipped, topic }, Context { console, progress, .. }) = (reading, &job.context);
+    let (Reading { runs, skipped, topic, resumed_from }, Context { console, progress, .. }) = (reading, &job.context);
     let mut suspects = Suspects::find(subject, runs, &progress.meter("compared", "keys")).await?;
     let list = async |suspects: &Suspects| Findings::of(subject, suspects, options.missing_keys.as_deref()).await;
     let (foreign, sample) = (topic.foreign, options.sample);
-    let outcome_of =
-        |findings| Outcome { subject, findings, skipped, foreign, unknowable: 0, repair_events: None, sample };
+    let outcome_of = |findings| Outcome {
+        subject,
+        findings,
+        skipped,
+        foreign,
+        unknowable: 0,
+        repair_events: None,
+        sample,
+        resumed_from,
+    };
     if suspects.count == 0 {
         let outcome = outcome_of(list(&suspects).await?);
         outcome.print(console);

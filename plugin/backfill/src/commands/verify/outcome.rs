@@ -22,6 +22,7 @@ pub struct Outcome<'a> {
     pub unknowable: u64,
     pub repair_events: Option<u64>,
     pub sample: Option<f64>,
+    pub resumed_from: Option<jiff::Timestamp>,
 }
 
 impl Outcome<'_> {
@@ -54,6 +55,9 @@ impl Outcome<'_> {
         }
         if !self.subject.is_keys_only && !self.subject.finds_extra {
             console.print(format!("{table}: extra keys were not looked for, since --where does not apply to a topic"));
+        }
+        if let Some(time) = self.resumed_from {
+            console.print(format!("{table}: this check was resumed, so it shows some rows as they were at {time:.0}"));
         }
         self.sample.inspect(|percent| console.print(format!("{table}: {}", self.meaning_of_sample(*percent))));
     }
@@ -116,7 +120,7 @@ impl Outcome<'_> {
                 HumanCount(self.unknowable)
             ),
             Some(_) if total > 0 => {
-                format!("the repair left {differences}; see the connector's log, and its setting columns")
+                format!("the repair left {differences}; see the connector's log, and its `columns` setting")
             }
             None if total > 0 => format!("found {differences} between the table and the topic"),
             _ if lacks_format => {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use engine::files;
 use engine::journal::{self, Journal};
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
@@ -20,6 +21,8 @@ use crate::commands::config::Rerun;
 use crate::commands::job::{HOW_TO_RESUME, Job};
 
 const CHECKPOINT_PERIOD: Duration = Duration::from_secs(15);
+/// What a check read before a longer pause says too little about the table now.
+const MAX_PAUSE: SignedDuration = SignedDuration::from_hours(24);
 const TABLE_FILE: &str = "table.runs";
 const TOPIC_FILE: &str = "topic.runs";
 
@@ -27,7 +30,8 @@ const TOPIC_FILE: &str = "topic.runs";
 pub struct Checkpoint {
     /// All that decides which records are written. Only a run with the same goes on from here.
     identity: Value,
-    started: jiff::Timestamp,
+    started: Timestamp,
+    saved: Timestamp,
     table_runs: Vec<Range<u64>>,
     table: TableProgress,
     topic_runs: Vec<Range<u64>>,
@@ -44,6 +48,8 @@ pub struct Reading {
     pub runs: Vec<Run>,
     pub skipped: Skipped,
     pub topic: TopicProgress,
+    /// When the reading began, if an earlier command began it.
+    pub resumed_from: Option<Timestamp>,
 }
 
 impl Reading {
@@ -53,7 +59,9 @@ impl Reading {
         subject: &Arc<Subject>,
         journal: &Journal<Checkpoint>,
     ) -> anyhow::Result<Reading> {
+        let now = Timestamp::now();
         let start = Checkpoint::to_start_from(job, options, subject)?;
+        let resumed_from = Some(start.started).filter(|started| *started < now);
         // The files are about to be cut back, which an older journal must not survive.
         journal.save(&start)?;
         let sorter = |name, runs| {
@@ -71,6 +79,7 @@ impl Reading {
             journal.save(&Checkpoint {
                 identity,
                 started,
+                saved: Timestamp::now(),
                 table_runs: table_runs?,
                 table,
                 topic_runs: topic_runs?,
@@ -100,7 +109,7 @@ impl Reading {
         }
         let ((table_runs, table), (topic_runs, topic)) =
             tokio::task::block_in_place(|| anyhow::Ok((table.flush()?, topic.flush()?)))?;
-        Ok(Reading { runs: [table_runs, topic_runs].concat(), skipped: table.skipped, topic })
+        Ok(Reading { runs: [table_runs, topic_runs].concat(), skipped: table.skipped, topic, resumed_from })
     }
 
     /// Removes the journal and the working files, so that the next run reads everything anew.
@@ -124,7 +133,11 @@ impl Checkpoint {
             Rerun::Restart => None,
             _ => journal::read::<Checkpoint>(&subject.folder).context("cannot resume; --restart starts over")?,
         };
+        let now = Timestamp::now();
         match earlier {
+            Some(earlier) if earlier.saved.duration_until(now) > MAX_PAUSE => {
+                tracing::info!("Starting over, because the unfinished check of {table} was stopped over a day ago");
+            }
             Some(earlier) if earlier.identity == identity => {
                 tracing::info!("Resuming the check of {table} that began at {:.0}", earlier.started);
                 return Ok(earlier);
@@ -135,6 +148,6 @@ impl Checkpoint {
         let table =
             TableProgress { unread: (0..).zip(subject.scope.ranges.clone()).collect(), skipped: Skipped::default() };
         let (table_runs, topic_runs, topic) = Default::default();
-        Ok(Checkpoint { identity, started: jiff::Timestamp::now(), table_runs, table, topic_runs, topic })
+        Ok(Checkpoint { identity, started: now, saved: now, table_runs, table, topic_runs, topic })
     }
 }

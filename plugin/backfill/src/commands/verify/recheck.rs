@@ -86,7 +86,7 @@ impl Recheck<'_> {
         Ok((Suspects { runs: writer.finish()?, ..after }, is_settled))
     }
 
-    /// What the table now has for each key. Where reading it could not change the outcome, this is the last look.
+    /// What the table now has for each key. A key whose outcome cannot change any more keeps its previous value.
     async fn read_rows(&self, batch: &[KeyState], has_waited: bool) -> anyhow::Result<Vec<Value>> {
         // A key that the topic has never had was missing when it was read, whatever became of its row.
         let needs_look = |state: &&KeyState| {

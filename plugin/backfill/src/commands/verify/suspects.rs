@@ -12,7 +12,7 @@ use super::subject::Subject;
 const BATCH_KEYS: usize = 16 << 10;
 const BATCH_BYTES: usize = 1 << 20;
 
-/// How many keys each side has. They follow what later looks at a key show.
+/// How many keys each side has. The counts are corrected when a key is looked at again.
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
     pub table_keys: u64,
