@@ -14,8 +14,9 @@ use crate::format::{self, EventSource};
 use crate::pulsar::unbatch::messages_of;
 use crate::pulsar::{BrokerError, Client, PartitionReader, TopicName};
 
-/// The pause between two readings of the topic to its end. A row is settled about this long after its acknowledgement.
-const PAUSE: Duration = Duration::from_millis(50);
+/// The pause between two readings of the topic to its end, each of which costs the broker a few requests. A row is
+/// settled at most about this long after its acknowledgement.
+const PAUSE: Duration = Duration::from_millis(200);
 /// The follower begins this far in the past, which leaves room for clocks that differ.
 const LOOK_BACK: Duration = VISIBILITY_MARGIN.saturating_mul(2);
 

@@ -92,13 +92,13 @@ impl Sender {
     }
 
     pub fn batch_policy(&self) -> BatchPolicy {
-        batch_policy(&self.watcher.main.backlog.topic, self.memory, &self.changes, self.started)
+        batch_policy(&self.watcher, self.memory, &self.changes, self.started)
     }
 
     /// Returns once the pipeline's input has ended, and its last message is acknowledged and settled.
     pub async fn send_all(&mut self, pipeline: &Pipeline) -> anyhow::Result<()> {
         let Sender { publisher, rows, changes, watcher, .. } = self;
-        let policy = || batch_policy(&watcher.main.backlog.topic, self.memory, changes, self.started);
+        let policy = || batch_policy(watcher, self.memory, changes, self.started);
         let Some((gate, tasks)) = rows else {
             while let Some((flush, unacknowledged)) = publisher.unless_failed(pipeline.next_flush(policy())).await? {
                 publisher.send(&flush.messages(), &unacknowledged).await?;
@@ -152,15 +152,17 @@ impl Sender {
     }
 }
 
-fn batch_policy(topic: &Topic, memory: usize, changes: &Mutex<ChangeSet>, started: Instant) -> BatchPolicy {
+fn batch_policy(watcher: &Watcher, memory: usize, changes: &Mutex<ChangeSet>, started: Instant) -> BatchPolicy {
+    let (topic, has_whole_rows) = (&watcher.main.backlog.topic, watcher.events.is_some());
     let (info, memory) = (topic.info(), memory.saturating_sub(changes.locked().bytes()).max(memory / 2));
     let max_bytes = memory.min(SMALL_BUFFER_BYTES);
     match info.decision.batching {
         Batching::Off => BatchPolicy { hash_mode: None, hold: Duration::ZERO, max_bytes },
         Batching::Full => BatchPolicy { hash_mode: None, hold: Duration::from_millis(20), max_bytes },
         Batching::BySlot(mode) => {
-            // Each partition has its own batches, so more partitions need more messages for the same gain.
-            let mut hold = Duration::from_secs(if info.partition_count > 1 { 15 } else { 5 });
+            // Each partition has its own batches, so more partitions need more messages for the same gain. Whole
+            // rows take longer to gather than keys.
+            let mut hold = Duration::from_secs(if info.partition_count > 1 || has_whole_rows { 15 } else { 5 });
             if topic.settings.messages_per_second > 0.0 {
                 hold = hold.min(started.elapsed().mul_f64(LIMITED_HOLD_SHARE));
             }
