@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use engine::{Backoff, Locked, ThroughputLimit};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::error::{ErrorKind, QueryError};
@@ -69,6 +70,10 @@ struct Shared<S> {
     sink: Arc<S>,
     queue: Mutex<VecDeque<Task>>,
     unreadable: Mutex<Vec<Unreadable>>,
+    /// A reader holds a permit during a query, and during the rest that follows it.
+    queries: Semaphore,
+    /// How much each reader may hold back for the schema guard.
+    max_unchecked_bytes: usize,
     backoff: Backoff,
     throttle: Mutex<LatencyThrottle>,
     limit: ThroughputLimit,
@@ -85,11 +90,15 @@ impl Scan {
         // Neighbouring ranges share replicas; a shuffle spreads the load.
         fastrand::shuffle(&mut tasks);
         let options = &self.query.cluster.options;
-        let readers = tasks.len().min(options.concurrency.get() as usize);
+        let concurrency = options.concurrency.get() as usize;
+        // Encoding a page of values takes a good part of the time of reading it. So a second reader asks meanwhile.
+        let readers = tasks.len().min(concurrency * if self.query.has_values { 2 } else { 1 });
         let shared = Arc::new(Shared {
             sink,
             queue: Mutex::new(tasks.into()),
             unreadable: Mutex::default(),
+            queries: Semaphore::new(concurrency),
+            max_unchecked_bytes: MAX_UNCHECKED_BYTES / readers.max(1),
             backoff: Backoff::new(self.max_stall),
             throttle: Mutex::default(),
             limit: ThroughputLimit::per_second(self.rows_per_second, options.driver.max_bytes_per_second),
@@ -184,8 +193,7 @@ impl<S: PageSink> Reader<S> {
             shared.limit.acquire(page.rows.len() as u64, page.rows.byte_len() as u64).await;
             self.unchecked.bytes += page.rows.byte_len();
             self.unchecked.pages.push((task.id, page));
-            let max_bytes = MAX_UNCHECKED_BYTES / query.cluster.options.concurrency.get() as usize;
-            if self.unchecked.bytes >= max_bytes || Instant::now() >= self.next_check {
+            if self.unchecked.bytes >= shared.max_unchecked_bytes || Instant::now() >= self.next_check {
                 self.deliver().await?;
             }
             let Some(rest) = rest else { return Ok(()) };
@@ -195,7 +203,8 @@ impl<S: PageSink> Reader<S> {
     }
 
     async fn fetch(&mut self, asked: &TokenRange, node: Coordinator, was_deferred: bool) -> anyhow::Result<Reply> {
-        let Shared { scan, backoff, throttle, limit, .. } = &*self.shared;
+        let Shared { scan, backoff, throttle, limit, queries, .. } = &*self.shared;
+        let _permit = queries.acquire().await?;
         let largest = u64::from(scan.query.cluster.options.driver.page_size.get()).min(limit.row_portion()) as u32;
         self.page_size = self.page_size.min(largest);
         let started = Instant::now();
