@@ -43,7 +43,7 @@ pub struct Transfer {
 impl Transfer {
     /// `verb` names the meter of rows.
     pub fn new(job: &Job, context: &Context, verb: &'static str) -> Transfer {
-        let rows = job.share().share_of(job.rate.max_rows_per_second as f64);
+        let rows = job.share().share_of(job.rate.max_rows_per_second.unwrap_or(0) as f64);
         let bytes = job.share().share_of(job.max_bytes_per_second as f64);
         Transfer {
             limit: ThroughputLimit::per_second(rows, bytes),

@@ -1,7 +1,7 @@
 //! Files that hold users' data: readable by their owner alone, and on disk before anything refers to them.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -73,4 +73,12 @@ fn nearest_existing(path: &Path) -> io::Result<std::path::PathBuf> {
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Reads a file that is expected to be small.
+pub fn read_limited(path: &Path, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    anyhow::ensure!(bytes.len() as u64 <= max_bytes, "it is larger than {}", crate::units::HumanBytes(max_bytes));
+    Ok(bytes)
 }

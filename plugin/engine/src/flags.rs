@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::units::parse_duration;
+use crate::units::{parse_amount, parse_duration};
 
 #[derive(clap::Args, Clone, Copy, Debug)]
 pub struct StallOptions {
@@ -14,8 +14,8 @@ pub struct StallOptions {
 #[derive(clap::Args, Clone, Copy, Debug)]
 pub struct RateOptions {
     /// The most rows in a second, over all shards. Zero or less means no limit
-    #[arg(long, value_name = "ROWS", default_value_t = 0, allow_negative_numbers = true)]
-    pub max_rows_per_second: i64,
+    #[arg(long, value_name = "ROWS", allow_negative_numbers = true, value_parser = parse_amount)]
+    pub max_rows_per_second: Option<i64>,
 }
 
 fn parse_max_stall(text: &str) -> Result<Duration, &'static str> {

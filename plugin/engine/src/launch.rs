@@ -17,7 +17,7 @@ use tracing::dispatcher::{DefaultGuard, set_default, with_default};
 
 use crate::console::LogFormat;
 use crate::metrics::MetricsServer;
-use crate::{CancellationToken, Console, Exit, Failure, OutputOptions, Progress, display, secret_args};
+use crate::{CancellationToken, Console, Exit, Failure, OutputOptions, Progress, config_file, display, secret_args};
 
 /// A command-line tool. Its clap tree is the only declaration of its flags.
 pub trait Tool: clap::Parser {
@@ -34,8 +34,8 @@ pub struct Context {
     pub client_conf: Option<BTreeMap<String, String>>,
     /// Cancelled when the user asks to stop. The tool drains, records its progress and returns within 5 s.
     pub stop: CancellationToken,
-    /// The tool's name and arguments, quoted for a shell. A variable stands in for each secret.
-    pub command_line: String,
+    /// The words of the command, each quoted for a shell. A variable stands in for each secret.
+    pub command_line: Vec<String>,
     pub console: Console,
     pub progress: Progress,
 }
@@ -149,7 +149,8 @@ fn parse_and_run<T: Tool>(invocation: Invocation, progress: &Progress, format: &
     let command = T::command();
     let name = command.get_name().to_owned();
     secret_args::check_secrets(command, &arguments)?;
-    let tool = match T::try_parse_from(std::iter::once(OsString::from(&name)).chain(arguments.iter().cloned())) {
+    let from_file = config_file::arguments_from(T::command(), &arguments)?;
+    let tool = match T::try_parse_from([&[OsString::from(&name)], &arguments[..], &from_file].concat()) {
         Ok(tool) => tool,
         Err(error) if error.use_stderr() => return Err(secret_args::usage_error(T::command(), &arguments, &error)),
         Err(help) => {
@@ -167,7 +168,8 @@ fn parse_and_run<T: Tool>(invocation: Invocation, progress: &Progress, format: &
     let _metrics = options.metrics_address.map(|address| MetricsServer::start(address, &name, progress)).transpose()?;
     let report = options.report.as_deref().map(display::Report::create).transpose()?;
 
-    let command_line = secret_args::command_line(T::command(), &arguments);
+    let host = client_conf.is_some().then(|| "pulsar-admin".to_owned());
+    let command_line = host.into_iter().chain(secret_args::command_line(T::command(), &arguments)).collect();
     let context = Context { client_conf, stop, command_line, console: console.clone(), progress: progress.clone() };
     runtime.spawn(display::show_progress(progress.clone(), console.clone()));
     let result = unless_panicked(|| with_default(&log, || runtime.block_on(tool.run(context))));

@@ -33,21 +33,43 @@ impl Drop for MetricsServer {
     }
 }
 
+/// A metric's value for one table. A tool that names no tables has one sample, without a label.
+struct Sample<'a> {
+    table: Option<&'a str>,
+    value: f64,
+}
+
 fn render(prefix: &str, progress: &Progress) -> String {
-    let mut text = String::new();
-    let mut sample = |name: String, kind: &str, value: f64| {
-        let _ = writeln!(text, "# TYPE {prefix}_{name} {kind}\n{prefix}_{name} {value}");
+    let (mut text, registry) = (String::new(), progress.registry());
+    let mut metric = |name: &str, kind: &str, help: &str, samples: Vec<Sample<'_>>| {
+        let _ = writeln!(text, "# HELP {prefix}_{name} {help}\n# TYPE {prefix}_{name} {kind}");
+        for Sample { table, value } in samples {
+            // Prometheus escapes a label's value as Rust does, for any name that a table can have.
+            let label = table.map_or(String::new(), |table| format!("{{table={table:?}}}"));
+            let _ = writeln!(text, "{prefix}_{name}{label} {value}");
+        }
     };
-    let registry = progress.registry();
+    let current = |value| vec![Sample { table: registry.tables.last().map(|table| table.name.as_str()), value }];
     for meter in &registry.meters {
-        sample(format!("{}_{}_total", meter.0.name, meter.0.unit), "counter", meter.count() as f64);
+        let (name, unit, count) = (meter.0.name, meter.0.unit, meter.count());
+        let starts = registry.tables.iter().map(|table| table.counts.get(name).copied().unwrap_or(0));
+        let by_table = registry.tables.iter().zip(starts.clone().zip(starts.skip(1).chain([count])));
+        let by_table =
+            by_table.map(|(table, (start, end))| Sample { table: Some(&table.name), value: (end - start) as f64 });
+        let samples = if registry.tables.is_empty() { current(count as f64) } else { by_table.collect() };
+        let help = format!("How many {unit} this run has counted as {}.", name.replace('_', " "));
+        metric(&format!("{name}_{unit}_total"), "counter", &help, samples);
         if let Some(share) = meter.share() {
-            sample(format!("{}_ratio", meter.0.name), "gauge", share);
+            let help = format!("The share of the {unit} that are {name}, from 0 to 1, earlier runs included.");
+            metric(&format!("{name}_ratio"), "gauge", &help, current(share));
         }
     }
     for gauge in &registry.gauges {
-        sample(format!("{}_{}", gauge.0.name, gauge.0.unit), "gauge", gauge.level() as f64);
+        let name = format!("{}_{}", gauge.0.name, gauge.0.unit);
+        metric(name.trim_end_matches('_'), "gauge", gauge.0.help, current(gauge.level() as f64));
     }
+    let help = "How long it is since any counter of this run grew.";
+    metric("stalled_seconds", "gauge", help, current(registry.stalled.as_secs() as f64));
     text
 }
 
@@ -59,6 +81,17 @@ mod tests {
     fn counts_past_32_bits_are_exact() {
         let progress = Progress::default();
         progress.meter("sent", "keys").add(5_000_000_001);
-        assert_eq!(render("t", &progress), "# TYPE t_sent_keys_total counter\nt_sent_keys_total 5000000001\n");
+        assert!(render("t", &progress).contains("# TYPE t_sent_keys_total counter\nt_sent_keys_total 5000000001\n"));
+    }
+
+    #[test]
+    fn each_table_has_its_own_count() {
+        let progress = Progress::default();
+        for (table, count) in [("ks.a", 5), ("ks.b", 2)] {
+            progress.begin_table(table.into());
+            progress.meter("sent", "keys").add(count);
+        }
+        let text = render("t", &progress);
+        assert!(text.contains("t_sent_keys_total{table=\"ks.a\"} 5\nt_sent_keys_total{table=\"ks.b\"} 2\n"), "{text}");
     }
 }

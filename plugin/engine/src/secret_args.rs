@@ -42,16 +42,15 @@ pub(crate) fn usage_error(mut command: Command, arguments: &[OsString], error: &
             ));
         }
     }
+    if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        return Failure::usage(format!("say what to do\n\n{}", error.to_string().trim_end()));
+    }
     Failure::usage(error.to_string().trim_start_matches("error: ").trim_end())
 }
 
 /// The command as it can be pasted into a shell, with a variable named after its flag in place of each secret.
-pub(crate) fn command_line(mut command: Command, arguments: &[OsString]) -> String {
+pub(crate) fn command_line(mut command: Command, arguments: &[OsString]) -> Vec<String> {
     command.build();
-    let quote = |word: &str| match word.chars().all(|it| it.is_ascii_alphanumeric() || "-_./:=,@%+".contains(it)) {
-        true if !word.is_empty() => word.to_owned(),
-        _ => format!("'{}'", word.replace('\'', r"'\''")),
-    };
     let mut words = arguments.iter().map(|word| word.to_string_lossy()).peekable();
     let mut line = vec![command.get_name().to_owned()];
     while let Some(word) = words.next() {
@@ -61,10 +60,18 @@ pub(crate) fn command_line(mut command: Command, arguments: &[OsString]) -> Stri
             Some(name) if word.contains('=') || words.next_if(is_value).is_some() => {
                 format!("--{name}=\"${}\"", name.to_uppercase().replace('-', "_"))
             }
-            _ => quote(&word),
+            _ => shell_quote(&word),
         });
     }
-    line.join(" ")
+    line
+}
+
+/// A word as a shell would read it back.
+pub fn shell_quote(word: &str) -> String {
+    match word.chars().all(|it| it.is_ascii_alphanumeric() || "-_./:=,@%+".contains(it)) {
+        true if !word.is_empty() => word.to_owned(),
+        _ => format!("'{}'", word.replace('\'', r"'\''")),
+    }
 }
 
 /// The flag that a word such as `--name` or `--name=value` names, in the command or any of its subcommands.

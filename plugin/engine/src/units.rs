@@ -9,6 +9,15 @@ pub fn parse_size(text: &str) -> Result<u64, &'static str> {
     text.parse::<bytesize::ByteSize>().map(|size| size.as_u64()).map_err(|_| "expected a size, such as 256MiB or 2GB")
 }
 
+/// A whole number, which may have underscores in it, or end in `k` or `M`.
+pub fn parse_amount(text: &str) -> Result<i64, &'static str> {
+    let (digits, factor) = (text.strip_suffix(['k', 'K']).map(|digits| (digits, 1000)))
+        .or(text.strip_suffix('M').map(|digits| (digits, 1_000_000)))
+        .unwrap_or((text, 1));
+    let number = digits.replace('_', "").parse::<i64>().ok().and_then(|number| number.checked_mul(factor));
+    number.ok_or("expected a whole number, such as 50000, 50k or 2M")
+}
+
 /// A bare number counts seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     let spelled = || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok();
@@ -36,6 +45,12 @@ pub fn human_duration(duration: Duration) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn amounts_may_be_shortened() {
+        assert_eq!(["-1", "50k", "2M", "1_000"].map(parse_amount), [-1, 50_000, 2_000_000, 1000].map(Ok));
+        assert!(["1.000", "1,000", "2m", "9999999999999M"].iter().all(|text| parse_amount(text).is_err()));
+    }
 
     #[test]
     fn durations_read_as_they_print() {

@@ -1,7 +1,9 @@
 //! A connected cluster, and the keyspaces and tables in it.
 
 use std::collections::HashMap;
+use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use cql::Partitioner;
@@ -12,6 +14,7 @@ use scylla::statement::Statement;
 use scylla::statement::prepared::PreparedStatement;
 use tokio::sync::watch;
 
+use super::concurrency::Concurrency;
 use super::error::{QueryError, retry_briefly};
 use super::login::Login;
 use super::options::CassandraOptions;
@@ -30,6 +33,20 @@ pub struct Cluster {
     topology: watch::Receiver<Arc<Topology>>,
     /// The layout that [`Cluster::value_columns`] last saw for each table id. A schema guard starts from it.
     described: Mutex<HashMap<String, Layout>>,
+    /// The shortest time that a query of a system table has taken.
+    round_trip: Mutex<Duration>,
+}
+
+/// The names that a cluster's schema holds.
+pub struct Catalog {
+    pub keyspaces: Vec<String>,
+    pub tables: Vec<ListedTable>,
+}
+
+pub struct ListedTable {
+    pub keyspace: String,
+    pub name: String,
+    pub has_cdc: bool,
 }
 
 impl Cluster {
@@ -43,28 +60,28 @@ impl Cluster {
             partitioner: None,
             topology,
             described: Mutex::default(),
+            round_trip: Mutex::new(Duration::MAX),
         };
         let local = cluster.select("SELECT cluster_name, partitioner FROM system.local", ()).await?.pop();
         let (name, partitioner): (String, String) = local.context("Cassandra's system.local table is empty")?;
         Ok(Cluster { name, partitioner: Partitioner::from_class_name(&partitioner), ..cluster })
     }
 
-    /// The stored name of the keyspace that the user means.
-    pub async fn find_keyspace(&self, typed: &str) -> anyhow::Result<String> {
-        let names: Vec<(String,)> = self.select("SELECT keyspace_name FROM system_schema.keyspaces", ()).await?;
-        let names: Vec<String> = names.into_iter().map(|(name,)| name).collect();
-        find_name(typed, &names, "the cluster", "keyspace")
-    }
-
-    /// The names of a keyspace's tables, each with whether it has CDC on.
-    pub async fn tables(&self, keyspace: &str) -> anyhow::Result<Vec<(String, bool)>> {
-        let query = "SELECT table_name, cdc FROM system_schema.tables WHERE keyspace_name = ?";
-        let tables: Vec<(String, Option<bool>)> = self.select(query, (keyspace,)).await?;
-        Ok(tables.into_iter().map(|(name, cdc)| (name, cdc == Some(true))).collect())
+    pub async fn catalog(&self) -> anyhow::Result<Catalog> {
+        let (keyspaces, tables) = tokio::try_join!(
+            self.select::<(String,)>("SELECT keyspace_name FROM system_schema.keyspaces", ()),
+            self.select("SELECT keyspace_name, table_name, cdc FROM system_schema.tables", ())
+        )?;
+        let listed = |(keyspace, name, cdc)| ListedTable { keyspace, name, has_cdc: matches!(cdc, Some::<bool>(true)) };
+        Ok(Catalog {
+            keyspaces: keyspaces.into_iter().map(|(name,)| name).collect(),
+            tables: tables.into_iter().map(listed).collect(),
+        })
     }
 
     pub async fn find_table(&self, keyspace: &str, typed: &str) -> anyhow::Result<Table> {
-        let tables = self.tables(keyspace).await?;
+        let query = "SELECT table_name, cdc FROM system_schema.tables WHERE keyspace_name = ?";
+        let tables: Vec<(String, Option<bool>)> = self.select(query, (keyspace,)).await?;
         let names: Vec<String> = tables.iter().map(|(name, _)| name.clone()).collect();
         let name = match find_name(typed, &names, &format!("keyspace {keyspace}"), "table") {
             Ok(name) => name,
@@ -74,11 +91,24 @@ impl Cluster {
         let schema = retry_briefly(|| TableSchema::read(&topology.session, None, keyspace, &name)).await;
         let schema =
             schema.context(SYSTEM_TABLES_UNREADABLE)?.with_context(|| format!("{keyspace}.{name} was dropped"))?;
-        schema.table(keyspace, &name, tables.contains(&(name.clone(), true)), self.partitioner)
+        schema.table(keyspace, &name, tables.contains(&(name.clone(), Some(true))), self.partitioner)
     }
 
-    /// The columns outside the primary key: the regular ones by name, and then the static ones.
+    /// The columns outside the primary key: the regular ones by name, and then the static ones. A scan of their
+    /// values ends if they change after this call.
     pub async fn value_columns(&self, table: &Table) -> anyhow::Result<Vec<ValueColumn>> {
+        let layout = self.read_layout(table).await?;
+        let columns = layout.value_columns(&table.keyspace);
+        self.described.locked().insert(table.id.clone(), layout);
+        Ok(columns)
+    }
+
+    /// Like [`Cluster::value_columns`], for a caller whose messages do not depend on the answer.
+    pub async fn unguarded_value_columns(&self, table: &Table) -> anyhow::Result<Vec<ValueColumn>> {
+        Ok(self.read_layout(table).await?.value_columns(&table.keyspace))
+    }
+
+    async fn read_layout(&self, table: &Table) -> anyhow::Result<Layout> {
         let topology = self.topology();
         let (session, keyspace) = (&topology.session, &table.keyspace);
         let read = || async {
@@ -89,10 +119,18 @@ impl Cluster {
             Ok(Some(Layout { user_types: UserType::read(session, None, keyspace, &columns).await?, columns }))
         };
         let layout = retry_briefly(read).await.context(SYSTEM_TABLES_UNREADABLE)?;
-        let layout = layout.with_context(|| format!("{table} was dropped"))?;
-        let columns = layout.value_columns(keyspace);
-        self.described.locked().insert(table.id.clone(), layout);
-        Ok(columns)
+        layout.with_context(|| format!("{table} was dropped"))
+    }
+
+    pub(super) fn concurrency(&self) -> Concurrency {
+        Concurrency::new(&self.options, self.topology().node_count(), *self.round_trip.locked())
+    }
+
+    /// How many ranges a scan of the whole ring is cut into.
+    pub fn splits(&self) -> u32 {
+        let concurrency = self.concurrency();
+        let at_least = self.options.concurrency.0.map_or(1, NonZeroU32::get);
+        self.options.splits.0.map_or(concurrency.splits(), |splits| splits.get().max(at_least))
     }
 
     pub(super) fn described_layout(&self, table: &Table) -> Option<Layout> {
@@ -132,6 +170,10 @@ impl Cluster {
         Row: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata>,
     {
         let select = || async { select(&self.topology().session, Statement::new(query), &values).await };
-        retry_briefly(select).await.context(SYSTEM_TABLES_UNREADABLE)
+        let started = Instant::now();
+        let rows = retry_briefly(select).await.context(SYSTEM_TABLES_UNREADABLE)?;
+        let mut shortest = self.round_trip.locked();
+        *shortest = started.elapsed().min(*shortest);
+        Ok(rows)
     }
 }

@@ -5,10 +5,13 @@ use super::page::Reply;
 use super::page_size;
 use super::query::RangeQuery;
 use super::statement::Coordinator;
-use crate::table::Rows;
+use crate::table::{Rows, Table};
 use crate::token_range::TokenRange;
 
 const SAMPLE_ROWS: u32 = 200;
+/// A sample that spans fewer partitions says little about their size, and is taken again with more rows.
+const MIN_SAMPLE_PARTITIONS: usize = 32;
+const LARGE_SAMPLE_ROWS: u32 = 5000;
 /// No row takes fewer bytes than this on disk.
 const MIN_ROW_BYTES: f64 = 12.0;
 
@@ -19,6 +22,8 @@ pub struct Estimate {
     /// This is false when `rows` rests on the sample alone, which a few large partitions can put far off.
     pub from_statistics: bool,
     pub sample: Rows,
+    /// Why no sample could be read, if the cause may pass.
+    pub failure: Option<String>,
 }
 
 impl Estimate {
@@ -26,29 +31,28 @@ impl Estimate {
     pub async fn of(query: &RangeQuery, range: &TokenRange) -> anyhow::Result<Estimate> {
         let table = &query.table;
         let node = query.cluster.topology().coordinator(range.start, 0);
-        let page = match read_sample(query, range, node).await {
+        let (page, statistics) = tokio::join!(read_sample(query, range, node), statistics(query));
+        let page = match page {
             Ok(page) => page,
             Err(error) if matches!(kind_of(&error), Some(ErrorKind::Unauthorized | ErrorKind::Invalid)) => {
                 return Err(query.guard.explain(error.context(format!("cannot read {table}")), node).await);
             }
-            Err(_) => return Ok(Estimate::default()),
+            Err(error) => return Ok(Estimate { failure: Some(format!("{error:#}")), ..Estimate::default() }),
         };
         let sample = page.rows;
         let (Some(_), Some(last)) = (page.paging_state, sample.keys.last()) else {
-            return Ok(Estimate { rows: Some(sample.len() as u64), from_statistics: true, sample });
+            return Ok(Estimate { rows: Some(sample.len() as u64), from_statistics: true, sample, failure: None });
         };
 
-        let mut partitions: Vec<_> = sample.keys.iter().map(|key| key.prefix(table.partition_columns)).collect();
-        partitions.dedup();
-        let rows_per_partition = sample.len() as f64 / partitions.len() as f64;
-        let by_statistics = statistics(query).await.map(|Statistics { partitions_per_token, mean_bytes }| {
+        let rows_per_partition = sample.len() as f64 / partition_count(table, &sample) as f64;
+        let by_statistics = statistics.map(|Statistics { partitions_per_token, mean_bytes }| {
             partitions_per_token * range.width() as f64 * rows_per_partition.min(mean_bytes / MIN_ROW_BYTES).max(1.0)
         });
         let by_sample = table
             .token(last, &mut Vec::new())
             .map(|token| sample.len() as f64 * range.width() as f64 / token.abs_diff(range.start).max(1) as f64);
         let rows = by_statistics.or(by_sample).map(|rows| rows as u64);
-        Ok(Estimate { rows, from_statistics: by_statistics.is_some(), sample })
+        Ok(Estimate { rows, from_statistics: by_statistics.is_some(), sample, failure: None })
     }
 }
 
@@ -57,12 +61,21 @@ async fn read_sample(query: &RangeQuery, range: &TokenRange, node: Coordinator) 
     let mut asked = page_size::first(query.has_values).min(SAMPLE_ROWS);
     loop {
         let reply = query.fetch(range, asked, node).await?;
-        let fitting = page_size::after(&reply.rows, asked, query.has_values).min(SAMPLE_ROWS);
+        let is_narrow = asked < SAMPLE_ROWS || partition_count(&query.table, &reply.rows) >= MIN_SAMPLE_PARTITIONS;
+        let largest = query.cluster.options.driver.page_size.get().clamp(SAMPLE_ROWS, LARGE_SAMPLE_ROWS);
+        let wanted = if is_narrow { SAMPLE_ROWS } else { largest };
+        let fitting = page_size::after(&reply.rows, asked, query.has_values).min(wanted);
         if reply.paging_state.is_none() || fitting < 2 * asked {
             return Ok(reply);
         }
         asked = fitting;
     }
+}
+
+fn partition_count(table: &Table, rows: &Rows) -> usize {
+    let mut partitions: Vec<_> = rows.keys.iter().map(|key| key.prefix(table.partition_columns)).collect();
+    partitions.dedup();
+    partitions.len()
 }
 
 struct Statistics {

@@ -9,6 +9,7 @@ use engine::{Backoff, Locked};
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
 use scylla::statement::prepared::PreparedStatement;
+use tokio::sync::Semaphore;
 
 use super::cluster::Cluster;
 use super::error::{ErrorKind, QueryError, is_final, kind_of};
@@ -32,6 +33,9 @@ pub struct Lookup {
     guard: SchemaGuard,
     row: Statements,
     partition: Statements,
+    at_once: usize,
+    /// Calls that overlap share these permits, so that together they stay within `at_once`.
+    workers: Semaphore,
     backoff: Backoff,
 }
 
@@ -42,14 +46,20 @@ impl Lookup {
         values: Option<&[ValueColumn]>,
         max_stall: Duration,
     ) -> anyhow::Result<Lookup> {
-        let guard = SchemaGuard::new(cluster.clone(), table.clone(), values).await?;
         let by_first = async |count: usize| {
             let statement = cluster.prepare(&select_row_by_prefix(&table, values.unwrap_or_default(), count)).await?;
             let nodes: Vec<Coordinator> = cluster.topology().ring.walk(0).map(Some).chain([None]).collect();
             anyhow::Ok(nodes.into_iter().map(|node| (node, pinned_to(&statement, node))).collect())
         };
-        let (row, partition) = (by_first(table.columns.len()).await?, by_first(table.partition_columns).await?);
-        Ok(Lookup { cluster, table, guard, row, partition, backoff: Backoff::new(max_stall) })
+        let (guard, row, partition) = tokio::try_join!(
+            SchemaGuard::new(cluster.clone(), table.clone(), values),
+            by_first(table.columns.len()),
+            by_first(table.partition_columns)
+        )?;
+        let per_query = if values.is_some() { ROW_READS_PER_QUERY } else { LOOKUPS_PER_QUERY };
+        let at_once = cluster.concurrency().point_reads(per_query);
+        let (workers, backoff) = (Semaphore::new(at_once), Backoff::new(max_stall));
+        Ok(Lookup { cluster, table, guard, row, partition, at_once, workers, backoff })
     }
 
     /// Sorts keys into those that name a row, spelled as Cassandra stores them, and those that name none.
@@ -69,7 +79,7 @@ impl Lookup {
             }
             Ok(())
         };
-        self.for_each(keys.len(), LOOKUPS_PER_QUERY, asked, sort).await?;
+        self.for_each(keys.len(), asked, sort).await?;
         Ok(std::mem::take(&mut sorted.locked()))
     }
 
@@ -87,7 +97,7 @@ impl Lookup {
             kept.locked()[index] = keep(rows);
             Ok(())
         };
-        self.for_each(keys.len(), ROW_READS_PER_QUERY, asked, read).await?;
+        self.for_each(keys.len(), asked, read).await?;
         Ok(std::mem::take(&mut kept.locked()))
     }
 
@@ -95,14 +105,13 @@ impl Lookup {
     async fn for_each<F: Future<Output = anyhow::Result<()>>>(
         &self,
         count: usize,
-        per_query: usize,
         asked: &AskedNodes,
         look_up: impl Fn(usize) -> F,
     ) -> anyhow::Result<()> {
-        let at_once = self.cluster.options.concurrency.get() as usize * per_query;
         let next = AtomicUsize::new(0);
         // The driver's futures are large, so each worker reuses one in a loop.
         let work = |_| async {
+            let _permit = self.workers.acquire().await?;
             while let index = next.fetch_add(1, Relaxed)
                 && index < count
             {
@@ -110,7 +119,7 @@ impl Lookup {
             }
             anyhow::Ok(())
         };
-        let workers: FuturesUnordered<_> = (0..at_once.min(count)).map(work).collect();
+        let workers: FuturesUnordered<_> = (0..self.at_once.min(count)).map(work).collect();
         let looked_up = self.backoff.watch("Cassandra to look up keys", workers.try_collect::<()>()).await?;
         let asked = std::mem::take(&mut *asked.locked());
         if let Err(error) = looked_up {

@@ -69,6 +69,11 @@ impl Ring {
         Ring(tokens)
     }
 
+    /// The last token of each range between two nodes' tokens.
+    pub fn range_ends(&self) -> impl Iterator<Item = i128> {
+        self.0.iter().map(|(token, _)| *token)
+    }
+
     /// The last token that has the same owner as the one that follows `after`.
     pub fn owner_changes_at(&self, after: i128) -> Option<i128> {
         let run = &self.0[self.0.partition_point(|(token, _)| *token <= after)..];

@@ -48,14 +48,14 @@ pub struct CassandraOptions {
     #[arg(value_parser = parse_consistency)]
     pub consistency: Consistency,
 
-    /// How many queries run at once. AUTO is the number of cores
+    /// How many queries run at once. AUTO follows the number of nodes and the latency, with at most 32 for each node
     #[arg(long = "export-max-concurrent-queries", value_name = "NUM|AUTO", default_value = "AUTO")]
-    #[arg(value_parser = parse_count)]
-    pub concurrency: NonZeroU32,
+    #[arg(value_parser = parse_count_or_auto)]
+    pub concurrency: CountOrAuto,
 
     /// How many token ranges to cut the ring into. 8C is eight for each core
-    #[arg(long = "export-splits", value_name = "NUM|NC", default_value = "8C", value_parser = parse_count)]
-    pub splits: NonZeroU32,
+    #[arg(long = "export-splits", value_name = "NUM|NC|AUTO", default_value = "AUTO", value_parser = parse_count_or_auto)]
+    pub splits: CountOrAuto,
 
     /// Use TLS. Any other --export-ssl flag turns it on too
     #[arg(long = "export-ssl", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
@@ -112,6 +112,7 @@ pub struct Driver {
     pub allowed_nodes: Vec<String>,
     pub denied_nodes: Vec<String>,
     pub max_bytes_per_second: f64,
+    pub max_in_flight: Option<NonZeroU32>,
 }
 
 impl Default for Driver {
@@ -129,6 +130,7 @@ impl Default for Driver {
             allowed_nodes: Vec::new(),
             denied_nodes: Vec::new(),
             max_bytes_per_second: 0.0,
+            max_in_flight: None,
         }
     }
 }
@@ -166,25 +168,44 @@ impl CassandraOptions {
     }
 }
 
+const CONSISTENCY_LEVELS: [(&str, Consistency); 8] = [
+    ("ONE", Consistency::One),
+    ("TWO", Consistency::Two),
+    ("THREE", Consistency::Three),
+    ("QUORUM", Consistency::Quorum),
+    ("ALL", Consistency::All),
+    ("LOCAL_ONE", Consistency::LocalOne),
+    ("LOCAL_QUORUM", Consistency::LocalQuorum),
+    ("EACH_QUORUM", Consistency::EachQuorum),
+];
+
 pub fn parse_consistency(text: &str) -> Result<Consistency, &'static str> {
-    Ok(match text.to_ascii_uppercase().as_str() {
-        "ONE" => Consistency::One,
-        "TWO" => Consistency::Two,
-        "THREE" => Consistency::Three,
-        "QUORUM" => Consistency::Quorum,
-        "ALL" => Consistency::All,
-        "LOCAL_ONE" => Consistency::LocalOne,
-        "LOCAL_QUORUM" => Consistency::LocalQuorum,
-        "EACH_QUORUM" => Consistency::EachQuorum,
-        _ => return Err("a scan can use ONE, TWO, THREE, QUORUM, ALL, LOCAL_ONE, LOCAL_QUORUM or EACH_QUORUM"),
-    })
+    let level = CONSISTENCY_LEVELS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, level)| *level);
+    level.ok_or("a scan can use ONE, TWO, THREE, QUORUM, ALL, LOCAL_ONE, LOCAL_QUORUM or EACH_QUORUM")
+}
+
+pub fn consistency_name(level: Consistency) -> &'static str {
+    CONSISTENCY_LEVELS.iter().find(|(_, known)| *known == level).map_or("", |(name, _)| name)
 }
 
 const MAX_COUNT: f64 = 1e6;
 
+/// A count that the user may leave to the tool.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct CountOrAuto(pub Option<NonZeroU32>);
+
+pub fn parse_count_or_auto(text: &str) -> Result<CountOrAuto, &'static str> {
+    let count = parse_count(text)?;
+    Ok(CountOrAuto((!text.trim().eq_ignore_ascii_case("auto")).then_some(count)))
+}
+
+pub(super) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// DSBulk's counts: a number, a multiple of the cores such as `0.5C`, or `AUTO`.
 pub fn parse_count(text: &str) -> Result<NonZeroU32, &'static str> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
+    let cores = cores() as f64;
     let text = text.trim().to_ascii_uppercase();
     let count = match text.strip_suffix('C') {
         _ if text == "AUTO" => Some(cores.max(2.0)),

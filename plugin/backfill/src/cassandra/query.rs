@@ -14,14 +14,27 @@ use super::error::{ErrorKind, QueryError};
 use super::page::{Page, Reply};
 use super::schema_guard::SchemaGuard;
 use super::statement::{Coordinator, column_list, keys_of, pinned_to, rows_of, select_rows};
+use super::write_time::{WriteTimeFilter, WriteWindow};
 use crate::table::{Key, Keys, Table, ValueColumn};
 use crate::token_range::{Base64, TokenRange};
+
+/// Which rows of a range are wanted.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct RowFilter<'a> {
+    /// The user's CQL condition.
+    pub condition: Option<&'a str>,
+    pub written: WriteWindow,
+}
 
 pub struct RangeQuery {
     pub cluster: Arc<Cluster>,
     pub table: Arc<Table>,
     pub(super) guard: SchemaGuard,
+    /// Whether replies hold more than keys.
     pub(super) has_values: bool,
+    /// How many value columns the pages have. This is `None` for pages of keys alone.
+    value_count: Option<usize>,
+    write_times: Option<WriteTimeFilter>,
     statement: PreparedStatement,
     /// The query that begins at a given partition. It is needed only without a known partitioner.
     from_partition: Option<PreparedStatement>,
@@ -36,11 +49,12 @@ impl RangeQuery {
     pub async fn prepare(
         cluster: Arc<Cluster>,
         table: Arc<Table>,
-        condition: Option<&str>,
+        RowFilter { condition, written }: RowFilter<'_>,
         values: Option<&[ValueColumn]>,
     ) -> anyhow::Result<RangeQuery> {
-        let guard = SchemaGuard::new(cluster.clone(), table.clone(), values).await?;
-        let select = select_rows(&table, values.unwrap_or_default());
+        let write_times = WriteTimeFilter::new(&cluster, &table, written).await?;
+        let select =
+            select_rows(&table, values.unwrap_or_default(), write_times.iter().flat_map(WriteTimeFilter::selectors));
         let partition = column_list(table.column_names().take(table.partition_columns));
         // The user's condition goes first, so that nothing in it can end the WHERE clause and still parse.
         let prepare = async |restriction: Option<String>, markers: usize| {
@@ -62,21 +76,29 @@ impl RangeQuery {
                 None => error.context(format!("cannot read {table}")),
             })
         };
-        let (statement, from_partition) = if table.partitioner.is_some() {
-            (prepare(Some(format!("token({partition}) > ? AND token({partition}) <= ?")), 2).await?, None)
-        } else {
+        let statements = async {
+            if table.partitioner.is_some() {
+                return Ok((
+                    prepare(Some(format!("token({partition}) > ? AND token({partition}) <= ?")), 2).await?,
+                    None,
+                ));
+            }
             let markers = vec!["?"; table.partition_columns].join(", ");
             let from =
                 prepare(Some(format!("token({partition}) >= token({markers})")), table.partition_columns).await?;
-            (prepare(None, 0).await?, Some(from))
+            anyhow::Ok((prepare(None, 0).await?, Some(from)))
         };
+        let (guard, statements) = tokio::join!(SchemaGuard::new(cluster.clone(), table.clone(), values), statements);
+        let (guard, (statement, from_partition)) = (guard?, statements?);
         let mut words = condition.unwrap_or_default().split(|letter: char| !letter.is_ascii_alphabetic());
         let may_list_partitions = words.any(|word| word.eq_ignore_ascii_case("in"));
         Ok(RangeQuery {
             cluster,
             table,
             guard,
-            has_values: values.is_some(),
+            has_values: values.is_some() || write_times.is_some(),
+            value_count: values.map(<[_]>::len),
+            write_times,
             statement,
             from_partition,
             may_list_partitions,
@@ -151,6 +173,10 @@ impl RangeQuery {
 
     /// Places a reply in `range`, whose query ended at the token `end`.
     pub(super) fn page_of(&self, reply: Reply, range: &TokenRange, end: i128) -> anyhow::Result<Page> {
-        Page::of(reply, &self.table, !self.may_list_partitions, range, end)
+        let mut page = Page::of(reply, &self.table, !self.may_list_partitions, range, end)?;
+        if let Some(filter) = &self.write_times {
+            page.rows = filter.apply(&page.rows, self.value_count);
+        }
+        Ok(page)
     }
 }

@@ -1,6 +1,7 @@
 //! Reads ranges in parallel, and gets past what fails: by retrying, shrinking the page, splitting, and coming back later.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -8,8 +9,10 @@ use engine::{Backoff, Locked, ThroughputLimit};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use super::concurrency::QueryGate;
 use super::error::{ErrorKind, QueryError};
-use super::page::{Page, Reply};
+use super::page::Reply;
+use super::page_queue::{PageQueue, PageSink};
 use super::page_size;
 use super::query::RangeQuery;
 use super::statement::Coordinator;
@@ -20,18 +23,8 @@ use crate::token_range::{Cursor, RangeId, TokenRange};
 const MAX_FAILURE_STREAK: u32 = 200;
 /// How often a partition that a replica gave up on is tried.
 const MAX_READ_FAILURES: u32 = 3;
-/// A reader holds its pages back until the table's definition is confirmed. It asks this often, not for every page...
-const CHECK_PERIOD: Duration = Duration::from_millis(250);
-/// ...or sooner, so that all readers together hold no more than this.
-const MAX_UNCHECKED_BYTES: usize = 8 << 20;
-
-/// Where a scan's pages go.
-pub trait PageSink: Send + Sync + 'static {
-    fn accept(&self, id: RangeId, page: Page) -> impl Future<Output = anyhow::Result<()>> + Send;
-
-    /// A range was cut in two. It keeps its id for the first part; returns an id for the second.
-    fn split(&self, id: RangeId, first: &TokenRange, second: &TokenRange) -> RangeId;
-}
+/// The replies that are on their way are expected to take no more memory than this.
+const MAX_IN_FLIGHT_BYTES: usize = 16 << 20;
 
 pub struct Unreadable {
     pub range: TokenRange,
@@ -57,66 +50,66 @@ struct Deferral {
     times: u32,
 }
 
-/// Pages that have been read, and wait for the schema guard.
-#[derive(Default)]
-struct UncheckedPages {
-    pages: Vec<(RangeId, Page)>,
-    nodes: BTreeSet<Coordinator>,
-    bytes: usize,
-}
-
 struct Shared<S> {
     scan: Scan,
     sink: Arc<S>,
     queue: Mutex<VecDeque<Task>>,
     unreadable: Mutex<Vec<Unreadable>>,
-    /// A reader holds a permit during a query, and during the rest that follows it.
-    queries: Semaphore,
-    /// How much each reader may hold back for the schema guard.
-    max_unchecked_bytes: usize,
+    gate: QueryGate,
+    in_flight_bytes: Semaphore,
+    /// The mean size of the rows of the latest page.
+    row_bytes: AtomicUsize,
     backoff: Backoff,
     throttle: Mutex<LatencyThrottle>,
     limit: ThroughputLimit,
 }
 
 impl Scan {
-    /// Reads every range that can be read, and returns the others. Dropping the future stops the scan.
+    /// Reads every range that can be read, one group after the other, and returns the other ranges. Dropping the future
+    /// stops the scan.
     pub async fn run(
         self,
-        ranges: Vec<(RangeId, TokenRange)>,
+        groups: impl IntoIterator<Item = Vec<(RangeId, TokenRange)>>,
         sink: Arc<impl PageSink>,
     ) -> anyhow::Result<Vec<Unreadable>> {
-        let mut tasks: Vec<Task> = ranges.into_iter().map(|(id, range)| Task { id, range, deferred: None }).collect();
-        // Neighbouring ranges share replicas; a shuffle spreads the load.
-        fastrand::shuffle(&mut tasks);
-        let options = &self.query.cluster.options;
-        let concurrency = options.concurrency.get() as usize;
-        // Encoding a page of values takes a good part of the time of reading it. So a second reader asks meanwhile.
-        let readers = tasks.len().min(concurrency * if self.query.has_values { 2 } else { 1 });
+        let mut tasks = VecDeque::new();
+        for mut ranges in groups {
+            // Neighbouring ranges share replicas; a shuffle spreads the load.
+            fastrand::shuffle(&mut ranges);
+            tasks.extend(ranges.into_iter().map(|(id, range)| Task { id, range, deferred: None }));
+        }
+        let (cluster, has_values) = (&self.query.cluster, self.query.has_values);
+        let concurrency = cluster.concurrency();
+        let readers = tasks.len().min(concurrency.readers());
         let shared = Arc::new(Shared {
-            sink,
-            queue: Mutex::new(tasks.into()),
+            sink: sink.clone(),
+            queue: Mutex::new(tasks),
             unreadable: Mutex::default(),
-            queries: Semaphore::new(concurrency),
-            max_unchecked_bytes: MAX_UNCHECKED_BYTES / readers.max(1),
+            gate: QueryGate::new(concurrency),
+            in_flight_bytes: Semaphore::new(MAX_IN_FLIGHT_BYTES),
+            row_bytes: AtomicUsize::new(if has_values { usize::MAX } else { 0 }),
             backoff: Backoff::new(self.max_stall),
             throttle: Mutex::default(),
-            limit: ThroughputLimit::per_second(self.rows_per_second, options.driver.max_bytes_per_second),
+            limit: ThroughputLimit::per_second(self.rows_per_second, cluster.options.driver.max_bytes_per_second),
             scan: self,
         });
-        let reader = |_| Reader {
+        let (pages, queued) = PageQueue::new();
+        let reader = |pages| Reader {
             shared: shared.clone(),
-            page_size: page_size::first(shared.scan.query.has_values),
+            page_size: page_size::first(has_values),
             calm_pages: u32::MAX,
             streak: 0,
             halves: Vec::new(),
-            unchecked: UncheckedPages::default(),
-            next_check: Instant::now(),
+            pages,
         };
-        let mut running: JoinSet<_> = (0..readers).map(reader).map(Reader::run).collect();
-        while let Some(ended) = running.join_next().await {
-            engine::joined(ended)?;
-        }
+        let mut running: JoinSet<_> = std::iter::repeat_n(pages, readers).map(reader).map(Reader::run).collect();
+        let read = async {
+            while let Some(ended) = running.join_next().await {
+                engine::joined(ended)?;
+            }
+            anyhow::Ok(())
+        };
+        tokio::try_join!(biased; queued.deliver(&shared.scan.query.guard, &shared.backoff, sink), read)?;
         // A change of the table may also be why a range could not be read, or may have come after the last page.
         let backoff = Backoff::new(shared.scan.max_stall);
         shared.scan.query.guard.check([None].into(), &backoff).await?;
@@ -133,25 +126,13 @@ struct Reader<S> {
     streak: u32,
     /// The parts split off the current range, nearest last.
     halves: Vec<Task>,
-    unchecked: UncheckedPages,
-    next_check: Instant,
+    pages: PageQueue,
 }
 
 impl<S: PageSink> Reader<S> {
     async fn run(mut self) -> anyhow::Result<()> {
         while let Some(task) = self.halves.pop().or_else(|| self.shared.queue.locked().pop_front()) {
             self.read(task).await?;
-        }
-        self.deliver().await
-    }
-
-    /// Hands the pages read so far to the sink, once the table is shown to be unchanged.
-    async fn deliver(&mut self) -> anyhow::Result<()> {
-        let UncheckedPages { pages, nodes, .. } = std::mem::take(&mut self.unchecked);
-        self.shared.scan.query.guard.check(nodes, &self.shared.backoff).await?;
-        self.next_check = Instant::now() + CHECK_PERIOD;
-        for (id, page) in pages {
-            self.shared.sink.accept(id, page).await?;
         }
         Ok(())
     }
@@ -165,14 +146,22 @@ impl<S: PageSink> Reader<S> {
         if task.deferred.is_some() {
             self.page_size = 1;
         }
+        let mut nodes = BTreeSet::new();
         loop {
             let node = query.cluster.topology().coordinator(asked.start, attempt);
+            let largest =
+                u64::from(query.cluster.options.driver.page_size.get()).min(shared.limit.row_portion()) as u32;
+            self.page_size = self.page_size.min(largest);
+            let expected_bytes = shared.row_bytes.load(Relaxed).saturating_mul(self.page_size as usize);
+            let memory =
+                shared.in_flight_bytes.acquire_many(expected_bytes.min(MAX_IN_FLIGHT_BYTES / 2) as u32).await?;
             let reply = match self.fetch(&asked, node, task.deferred.is_some()).await {
                 Ok(reply) => reply,
                 Err(error) => {
+                    drop(memory);
                     let error: QueryError = error.downcast()?;
                     // The sink must have a range's pages before it hears of a split.
-                    self.deliver().await?;
+                    self.pages.flush().await?;
                     if error.kind == ErrorKind::StalePagingState {
                         asked.cursor = None;
                     }
@@ -183,41 +172,46 @@ impl<S: PageSink> Reader<S> {
                 }
             };
             (attempt, task.deferred) = (0, None);
-            self.unchecked.nodes.insert(node);
+            self.resize_page(&reply, largest);
+            nodes.insert(node);
             if reply.rows.is_empty() && reply.paging_state.is_some() {
                 asked.cursor.get_or_insert_with(Cursor::default).paging_state = reply.paging_state;
                 continue;
             }
+            shared.limit.acquire(reply.rows.len() as u64, reply.rows.byte_len() as u64).await;
             let page = query.page_of(reply, &task.range, asked.end)?;
             let rest = page.rest.clone();
-            shared.limit.acquire(page.rows.len() as u64, page.rows.byte_len() as u64).await;
-            self.unchecked.bytes += page.rows.byte_len();
-            self.unchecked.pages.push((task.id, page));
-            if self.unchecked.bytes >= shared.max_unchecked_bytes || Instant::now() >= self.next_check {
-                self.deliver().await?;
-            }
+            self.pages.push(task.id, page, std::mem::take(&mut nodes)).await?;
             let Some(rest) = rest else { return Ok(()) };
             asked = TokenRange { end: query.end_of_query(&rest), ..rest.clone() };
             task.range = rest;
         }
     }
 
-    async fn fetch(&mut self, asked: &TokenRange, node: Coordinator, was_deferred: bool) -> anyhow::Result<Reply> {
-        let Shared { scan, backoff, throttle, limit, queries, .. } = &*self.shared;
-        let _permit = queries.acquire().await?;
-        let largest = u64::from(scan.query.cluster.options.driver.page_size.get()).min(limit.row_portion()) as u32;
-        self.page_size = self.page_size.min(largest);
+    async fn fetch(&self, asked: &TokenRange, node: Coordinator, was_deferred: bool) -> anyhow::Result<Reply> {
+        let Shared { scan, backoff, throttle, gate, .. } = &*self.shared;
+        let permit = gate.enter(node).await?;
         let started = Instant::now();
         let reply = scan.query.fetch(asked, self.page_size, node);
         // A deferred range has been announced, and has a deadline of its own.
-        let page =
+        let reply =
             if was_deferred { reply.await } else { backoff.watch("Cassandra to answer a query", reply).await? }?;
+        let latency = started.elapsed();
         backoff.progressed();
-        let rest = throttle.locked().rest_after(started.elapsed());
+        // The permit is held during the rest, or another reader would ask in this one's place.
+        let rest = throttle.locked().rest_after(latency);
         if !rest.is_zero() {
             tokio::time::sleep(rest).await;
         }
+        gate.leave(node, permit, latency);
+        Ok(reply)
+    }
 
+    /// Chooses the size of the page that follows a good reply.
+    fn resize_page(&mut self, reply: &Reply, largest: u32) {
+        if let Some(mean) = reply.rows.byte_len().checked_div(reply.rows.len()) {
+            self.shared.row_bytes.store(mean, Relaxed);
+        }
         self.streak = 0;
         self.calm_pages = self.calm_pages.saturating_add(1);
         let wanted = match self.calm_pages {
@@ -225,8 +219,7 @@ impl<S: PageSink> Reader<S> {
             calm if calm % 4 == 0 => self.page_size.saturating_mul(2),
             _ => self.page_size,
         };
-        self.page_size = wanted.min(page_size::after(&page.rows, self.page_size, scan.query.has_values));
-        Ok(page)
+        self.page_size = wanted.min(page_size::after(&reply.rows, self.page_size, self.shared.scan.query.has_values));
     }
 
     /// Returns the task if its page is to be asked for again. `end` is where the failed query ended.

@@ -61,13 +61,17 @@ impl SchemaGuard {
         let mut guard = SchemaGuard { cluster, table, values: names, planned: Layout::default() };
         let topology = guard.cluster.topology();
         let session = &topology.session;
-        guard.planned = retry_briefly(|| guard.read_layout(session, None)).await?;
+        let (layout, masked) = tokio::join!(
+            retry_briefly(|| guard.read_layout(session, None)),
+            retry_briefly(|| guard.check_masks(session, None))
+        );
+        guard.planned = layout?;
         if let Some(values) = values {
             guard.cluster.described_layout(&guard.table).map_or(Ok(()), |layout| guard.compare(&layout))?;
             let current = guard.planned.value_columns(&guard.table.keyspace);
             ensure!(values.iter().all(|column| current.contains(column)), guard.changed(Change::ValuesAltered));
         }
-        if let Some(column) = retry_briefly(|| guard.check_masks(session, None)).await? {
+        if let Some(column) = masked? {
             let nodes = topology.connected_nodes().into_iter();
             try_join_all(nodes.map(|node| guard.wait_for_grant(session, Some(node), &column))).await?;
         }
@@ -93,8 +97,10 @@ impl SchemaGuard {
         let topology = self.cluster.topology();
         // If the node has gone down since, another one knows of any change that it had applied.
         let node = node.filter(|id| topology.is_connected(*id));
-        self.compare(&self.read_layout(&topology.session, node).await?)?;
-        self.check_masks(&topology.session, node).await.map(drop)
+        let (layout, masks) =
+            tokio::join!(self.read_layout(&topology.session, node), self.check_masks(&topology.session, node));
+        self.compare(&layout?)?;
+        masks.map(drop)
     }
 
     fn compare(&self, layout: &Layout) -> anyhow::Result<()> {

@@ -63,18 +63,20 @@ pub fn qualified_name(table: &Table) -> String {
 }
 
 pub fn select_keys(table: &Table) -> String {
-    select_rows(table, &[])
+    select_rows(table, &[], [])
 }
 
-pub fn select_rows(table: &Table, values: &[ValueColumn]) -> String {
-    let names = table.column_names().chain(values.iter().map(|column| column.name.as_str()));
-    format!("SELECT {} FROM {}", column_list(names), qualified_name(table))
+/// Selects the key, the values, and then the `selectors`, which are CQL.
+pub fn select_rows<'a>(table: &Table, values: &[ValueColumn], selectors: impl IntoIterator<Item = &'a str>) -> String {
+    let names = column_list(table.column_names().chain(values.iter().map(|column| column.name.as_str())));
+    let all = selectors.into_iter().fold(names, |all, selector| format!("{all}, {selector}"));
+    format!("SELECT {all} FROM {}", qualified_name(table))
 }
 
 /// The query for the first row whose first `count` columns have the bound values.
 pub fn select_row_by_prefix(table: &Table, values: &[ValueColumn], count: usize) -> String {
     let equalities: Vec<_> = table.column_names().take(count).map(|name| quote_identifier(name) + " = ?").collect();
-    format!("{} WHERE {} LIMIT 1", select_rows(table, values), equalities.join(" AND "))
+    format!("{} WHERE {} LIMIT 1", select_rows(table, values, []), equalities.join(" AND "))
 }
 
 pub fn column_list<'a>(names: impl Iterator<Item = &'a str>) -> String {

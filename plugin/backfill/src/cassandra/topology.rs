@@ -63,6 +63,10 @@ impl Topology {
         Some(nodes[attempt.checked_rem(nodes.len())?])
     }
 
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub fn is_connected(&self, id: Uuid) -> bool {
         self.session.get_cluster_state().get_node_by_host_id(id).is_some_and(|node| node.is_connected())
     }

@@ -1,5 +1,6 @@
 //! A topic that has passed its checks, with all that is needed to send to it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,14 +9,35 @@ use anyhow::{Context, bail};
 use crate::delivery::{
     CursorSnapshot, DeliverySettings, LossMonitor, Topic, TopicInfo, TopicRequirements, check_topic,
 };
-use crate::format::key_difference;
+use crate::format::{is_events_schema, key_difference};
 use crate::journal::TopicIdentity;
-use crate::pulsar::{BrokerError, Client, MessageTemplate};
+use crate::pulsar::{BrokerError, Client, MessageTemplate, TopicName};
+use crate::table::Table;
 
 /// What one connector instance drains.
 const CONNECTOR_EVENTS_PER_SECOND: u64 = 5000;
+const MAX_SUGGESTIONS: usize = 5;
+
+/// A table's two topics.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TopicRole {
+    Events,
+    Data,
+}
+
+impl TopicRole {
+    pub fn name(self) -> &'static str {
+        if self == TopicRole::Events { "events topic" } else { "data topic" }
+    }
+
+    fn flags(self) -> &'static str {
+        if self == TopicRole::Events { "--events-topic-prefix or --events-topic" } else { "--data-topic" }
+    }
+}
 
 pub struct Destination {
+    pub role: TopicRole,
+    pub table: Arc<Table>,
     pub client: Arc<Client>,
     pub info: TopicInfo,
     pub template: Arc<MessageTemplate>,
@@ -31,28 +53,31 @@ impl Destination {
 
     pub fn requirements_of_events(events: u64, bytes: u64) -> TopicRequirements {
         let time_to_consume = Destination::connector_time(events);
-        TopicRequirements {
-            bytes,
-            time_to_consume,
-            may_be_compacted: false,
-            flag: "--events-topic-prefix",
-            consumer: "the connector",
-        }
+        TopicRequirements { bytes, time_to_consume, may_be_compacted: false, consumer: "the connector" }
     }
 
     pub fn requirements_of_rows(rows: u64, bytes: u64) -> TopicRequirements {
         let of_events = Destination::requirements_of_events(rows, bytes);
-        TopicRequirements { may_be_compacted: true, flag: "--data-topic", consumer: "its consumer", ..of_events }
+        TopicRequirements { may_be_compacted: true, consumer: "its consumer", ..of_events }
     }
 
     /// Refuses a topic that nobody would read.
     pub async fn check(&self) -> anyhow::Result<()> {
-        check_topic(&self.client, &self.info, &self.settings.send, &self.requirements).await
+        let Destination { client, info, settings, requirements, role, table, .. } = self;
+        if info.exists == Some(false) && !settings.send.needs_no_subscription() {
+            let missing = missing_topic(client, &info.name, table, *role).await;
+            bail!(
+                "{missing} Check {}, and start {} first or pass --create-subscription NAME",
+                role.flags(),
+                requirements.consumer
+            );
+        }
+        check_topic(info, &settings.send, requirements)
     }
 
     /// Refuses an events topic that holds other keys than ours.
     pub async fn check_key_schema(&self) -> anyhow::Result<()> {
-        let Destination { client, info, requirements, .. } = self;
+        let Destination { client, info, role, .. } = self;
         if info.exists == Some(false) {
             return Ok(());
         }
@@ -61,7 +86,7 @@ impl Destination {
                 Some(difference) => bail!(
                     "{} holds a different key schema: {difference}. Check {}, or delete the old schema",
                     info.name,
-                    requirements.flag
+                    role.flags()
                 ),
                 None => Ok(()),
             },
@@ -72,7 +97,7 @@ impl Destination {
     }
 
     pub async fn open(&self) -> anyhow::Result<Arc<Topic>> {
-        let Destination { client, info, template, settings, requirements } = self;
+        let Destination { client, info, template, settings, requirements, .. } = self;
         Topic::open(client.clone(), info.clone(), template.clone(), settings.clone(), requirements.clone())
             .await
             .map(Arc::new)
@@ -97,5 +122,32 @@ impl Destination {
     pub fn will_have_subscription(&self, name: &str) -> bool {
         self.settings.send.create_subscription.as_deref() == Some(name)
             || self.info.stats.iter().all(|stats| stats.durable().any(|(other, _)| other == name))
+    }
+}
+
+/// Says that a topic does not exist, and suggests those of its namespace that are of the same table and role.
+pub async fn missing_topic(client: &Client, name: &TopicName, table: &Table, role: TopicRole) -> String {
+    let (ending, mut fitting) = (table.to_string().to_lowercase(), BTreeSet::new());
+    let is_of_table = |other: &TopicName| {
+        let local = other.local.to_lowercase();
+        local.strip_suffix(&ending).is_some_and(|prefix| !prefix.ends_with(char::is_alphanumeric))
+    };
+    let mut partitions = client.topics_in(&name.namespace).await.unwrap_or_default();
+    partitions.retain(is_of_table);
+    partitions.sort_by(|a, b| a.local.cmp(&b.local));
+    partitions.dedup();
+    for other in partitions.into_iter().take(MAX_SUGGESTIONS) {
+        let first = other.partitions(client.partition_count(&other).await.unwrap_or(0)).remove(0);
+        let is_events = match client.schema(&first).await {
+            Ok(Some(schema)) => Some(is_events_schema(&schema)),
+            _ if other.local.starts_with("events") => Some(true),
+            _ => other.local.starts_with("data").then_some(false),
+        };
+        fitting
+            .extend(is_events.is_none_or(|is_events| is_events == (role == TopicRole::Events)).then_some(other.local));
+    }
+    match fitting.is_empty() {
+        true => format!("the topic {name} does not exist."),
+        false => format!("the topic {name} does not exist; did you mean {}?", Vec::from_iter(fitting).join(" or ")),
     }
 }

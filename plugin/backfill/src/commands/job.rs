@@ -6,103 +6,133 @@ use anyhow::ensure;
 use engine::{Context, Exit, Failure};
 use futures::future::OptionFuture;
 
-use super::config::{Config, Mode, TableChoice};
-use crate::cassandra::{Cluster, Login, find_name};
+use super::config::{Config, Mode};
+use super::connector::{ConnectorConfig, complete_cassandra_options};
+use super::table_choice::ChosenTable;
+use crate::cassandra::{Cluster, Login};
 use crate::pulsar::Client;
 use crate::table::Table;
 
 pub const HOW_TO_RESUME: &str = "interrupted; the same command resumes, if it has no --restart";
 
+#[derive(Clone)]
 pub struct Job {
     pub config: Config,
     pub context: Context,
     pub cluster: Arc<Cluster>,
     /// This is `None` in [`Mode::ExportOnly`].
     pub client: Option<Arc<Client>>,
-    pub keyspace: String,
-    /// Each table once, by its stored name in quotes, or as it was typed if there is no such table.
-    pub tables: Vec<String>,
+    pub tables: Arc<[ChosenTable]>,
+    connectors: Arc<[ConnectorConfig]>,
 }
 
 impl Job {
     pub async fn connect(config: Config, context: Context) -> anyhow::Result<Job> {
+        context.unless_stopped(HOW_TO_RESUME, Box::pin(Job::open(config, context.clone()))).await
+    }
+
+    async fn open(mut config: Config, context: Context) -> anyhow::Result<Job> {
+        let connectors = config.connectors.load(&config.pulsar).await?;
+        config.choose_tables_of(&connectors)?;
+        // The stores are read while connecting, so their copies need not outlive this function.
+        let _copies = complete_cassandra_options(&mut config.cassandra, &connectors)?;
+        config.check_keys_from()?;
+
         let client =
             (config.mode != Mode::ExportOnly).then(|| Client::new(&config.pulsar).map(Arc::new)).transpose()?;
-        let connect = async {
-            let options = config.cassandra.clone();
-            let login = engine::joined(tokio::task::spawn_blocking(move || Login::from_options(&options)).await)?;
-            let ping = OptionFuture::from(client.as_ref().map(|client| client.ping()));
-            let (cluster, pinged) = tokio::join!(Cluster::connect(&config.cassandra, login), ping);
-            let cluster = Arc::new(cluster?);
-            let keyspace = cluster.find_keyspace(&config.keyspace).await?;
-            pinged.transpose()?;
-            let tables = choose_tables(&config.tables, &keyspace, cluster.tables(&keyspace).await?)?;
-            Ok((cluster, keyspace, tables))
-        };
-        let (cluster, keyspace, tables) = context.unless_stopped(HOW_TO_RESUME, connect).await?;
-        Ok(Job { config, context, cluster, client, keyspace, tables })
+        let options = config.cassandra.clone();
+        let login = engine::joined(tokio::task::spawn_blocking(move || Login::from_options(&options)).await)?;
+        let ping = OptionFuture::from(client.as_ref().map(|client| client.ping()));
+        let (cluster, pinged) = tokio::join!(Cluster::connect(&config.cassandra, login), ping);
+        let cluster = Arc::new(cluster?);
+        let tables = config.tables.resolve(&cluster.catalog().await?)?;
+        config.check_table_count(tables.len())?;
+        pinged.transpose()?;
+        Ok(Job { config, context, cluster, client, tables: tables.into(), connectors: connectors.into() })
     }
 
-    pub async fn find_table(&self, name: &str) -> anyhow::Result<Arc<Table>> {
-        self.context.unless_stopped(HOW_TO_RESUME, self.cluster.find_table(&self.keyspace, name)).await.map(Arc::new)
+    pub async fn find_table(&self, keyspace: &str, name: &str) -> anyhow::Result<Arc<Table>> {
+        self.context.unless_stopped(HOW_TO_RESUME, self.cluster.find_table(keyspace, name)).await.map(Arc::new)
     }
 
-    /// Names this command's set of tables in their journals, if it has several.
+    /// Names this command's set of tables in their journals, if it has several. The tables of the first keyspace stand
+    /// without it.
     pub fn table_list(&self) -> Option<String> {
-        (self.tables.len() > 1).then(|| self.tables.join(","))
+        let name = |table: &ChosenTable| match table.keyspace == self.tables[0].keyspace {
+            true => table.name.clone(),
+            false => format!("{}.{}", table.keyspace, table.name),
+        };
+        (self.tables.len() > 1).then(|| self.tables.iter().map(name).collect::<Vec<_>>().join(","))
     }
 
-    /// Does `work` on each table. One table's failure does not stop the others.
+    /// Does `work` on each table, with a job that has the settings of that table's connector. `work` returns a few
+    /// words for the summary. One table's failure does not stop the others.
     pub async fn for_each_table(
         &self,
-        mut work: impl AsyncFnMut(Arc<Table>) -> anyhow::Result<()>,
+        mut work: impl AsyncFnMut(Job, Arc<Table>) -> anyhow::Result<String>,
     ) -> anyhow::Result<()> {
-        let mut failures = Vec::new();
-        for name in &self.tables {
-            let result = match self.find_table(name).await {
-                Ok(table) => work(table).await,
-                Err(error) => Err(error),
+        let mut results = Vec::new();
+        for chosen in self.tables.iter() {
+            let name = format!("{}.{}", chosen.keyspace, chosen.bare_name());
+            self.context.progress.begin_table(name.clone());
+            let result = async {
+                let table = self.find_table(&chosen.keyspace, &chosen.name).await?;
+                work(self.for_table(&table)?, table).await
             };
-            let exit = Exit::of(&result);
-            if self.tables.len() == 1 || exit == Exit::Interrupted {
-                return result;
+            let result = result.await;
+            if self.tables.len() == 1 {
+                return result.map(drop);
             }
-            if let Err(error) = result {
-                let name = name.trim_matches('"');
+            if Exit::of(&result) == Exit::Interrupted {
+                results.push((name, Ok("interrupted".to_owned())));
+                self.print_summary(&results);
+                return result.map(drop);
+            }
+            if let Err(error) = &result {
                 tracing::error!("{name}: {error:#}");
-                failures.push((name, exit));
             }
+            results.push((name, result));
         }
-        let names: Vec<&str> = failures.iter().map(|(name, _)| *name).collect();
+        self.print_summary(&results);
+
+        results.retain(|(_, result)| result.is_err());
+        let names: Vec<&str> = results.iter().map(|(name, _)| name.as_str()).collect();
         let message = format!("{} of {} tables had errors: {}", names.len(), self.tables.len(), names.join(", "));
-        match failures.first() {
+        match results.first() {
             None => Ok(()),
-            Some((_, exit)) if failures.len() == self.tables.len() => Err(Failure::with_exit(*exit, message)),
+            Some((_, first)) if results.len() == self.tables.len() => Err(Failure::with_exit(Exit::of(first), message)),
             Some(_) => Err(Failure::incomplete(message)),
         }
     }
-}
 
-fn choose_tables(choice: &TableChoice, keyspace: &str, stored: Vec<(String, bool)>) -> anyhow::Result<Vec<String>> {
-    let mut tables = Vec::new();
-    match choice {
-        TableChoice::Named(typed) => {
-            let names: Vec<String> = stored.into_iter().map(|(name, _)| name).collect();
-            for typed in typed {
-                // A name that is not found fails in its turn, so that it does not stop the others.
-                let name = find_name(typed, &names, "", "").map_or(typed.clone(), |name| cql::quote_identifier(&name));
-                tables.extend((!tables.contains(&name)).then_some(name));
-            }
+    fn for_table(&self, table: &Table) -> anyhow::Result<Job> {
+        let (mut job, mut connectors) = (self.clone(), self.connectors.iter().filter(|it| it.is_for(table)));
+        match connectors.next() {
+            Some(connector) => job.config.follow(connector)?,
+            None if self.connectors.is_empty() => {}
+            None => tracing::info!("Note: no given connector reads {table}, so its topics come from the flags alone"),
         }
-        TableChoice::AllWithCdc => {
-            tables.extend(
-                stored.into_iter().filter(|(_, has_cdc)| *has_cdc).map(|(name, _)| cql::quote_identifier(&name)),
-            );
-            ensure!(
-                !tables.is_empty(),
-                "no table of keyspace {keyspace} has CDC on; turn it on with ALTER TABLE ... WITH cdc = true, and cdc_enabled in cassandra.yaml"
-            );
+        ensure!(
+            connectors.next().is_none(),
+            Failure::usage(format!(
+                "several of the connectors read {table}; run them one by one, each with its own --data-dir"
+            ))
+        );
+        Ok(job)
+    }
+
+    /// `results` are those of the first tables. The others were not begun.
+    fn print_summary(&self, results: &[(String, anyhow::Result<String>)]) {
+        let names = self.tables.iter().map(|table| format!("{}.{}", table.keyspace, table.bare_name()));
+        let width = names.clone().map(|name| name.len()).max().unwrap_or(0);
+        self.context.console.print(format!("Summary of {} tables", self.tables.len()));
+        for (index, name) in names.enumerate() {
+            let words = match results.get(index) {
+                Some((_, Ok(words))) => words.clone(),
+                Some((_, Err(error))) => format!("failed: {}", format!("{error:#}").lines().next().unwrap_or_default()),
+                None => "not begun".to_owned(),
+            };
+            self.context.console.print(format!("  {name:width$}  {words}"));
         }
     }
-    Ok(tables)
 }

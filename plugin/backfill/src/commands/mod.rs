@@ -1,12 +1,16 @@
 //! The command line.
 
+mod activity;
 mod backfill;
 mod config;
+mod connector;
 mod destination;
 mod dsbulk;
 mod job;
 mod options;
 mod status;
+mod table_choice;
+mod times;
 mod verify;
 
 use engine::{Context, OutputOptions, Tool};
@@ -16,7 +20,23 @@ use options::Options;
 use status::StatusOptions;
 use verify::VerifyOptions;
 
-/// Sends a change event to Pulsar for every row that a Cassandra table already holds
+/// The flags that `-h` shows. The examples bring in a few more, and `--help` shows all.
+const MAIN_FLAGS: [&str; 5] = ["connector_config", "keyspace", "table", "dry_run", "repair"];
+
+const BACKFILL_EXAMPLES: &str = "Examples:
+  cassandra-cdc backfill --connector-config orders.yaml --direct --dry-run
+  cassandra-cdc backfill --table shop.orders --export-host db1 --max-backlog 1M";
+
+const VERIFY_EXAMPLES: &str = "Examples:
+  cassandra-cdc verify --connector-config orders.yaml --repair
+  cassandra-cdc verify --table shop.orders --export-host db1 --sample 1";
+
+fn keep_short_help_short(flag: clap::Arg) -> clap::Arg {
+    let is_main = MAIN_FLAGS.contains(&flag.get_id().as_str());
+    flag.hide_short_help(!is_main)
+}
+
+/// Sends the rows that a Cassandra table already holds to Pulsar, and verifies them
 #[derive(clap::Parser)]
 #[command(name = "cassandra-cdc", version, propagate_version = true, disable_version_flag = true)]
 pub struct Cli {
@@ -24,16 +44,24 @@ pub struct Cli {
     command: Command,
 
     /// Print the version
-    #[arg(short = 'v', long, global = true, action = clap::ArgAction::Version)]
+    #[arg(short = 'v', long, global = true, action = clap::ArgAction::Version, display_order = 1000, hide_short_help = true)]
     version: (),
 }
 
 #[derive(clap::Subcommand)]
 #[command(args_override_self = true)]
 enum Command {
-    /// Send the key of every existing row to the table's events topic, or with --direct the whole row to its data topic. The same command resumes a run that was stopped
+    /// Send a table's existing rows to Pulsar: as events, or whole with --direct
+    ///
+    /// Send the key of every existing row to the table's events topic, or with --direct the whole row to its data topic.
+    /// The same command resumes a run that was stopped
+    #[command(mut_args = keep_short_help_short, after_help = BACKFILL_EXAMPLES)]
     Backfill(Box<Options>),
-    /// Compare a table with the connector's data topic, and with --repair mend what is missing, stale or extra. It takes a backfill's flags, and the same command resumes a run that was stopped
+    /// Compare a table with its data topic, and with --repair mend what differs
+    ///
+    /// Compare a table with the connector's data topic, and with --repair mend what is missing, stale or extra. It
+    /// takes a backfill's flags, and the same command resumes a run that was stopped
+    #[command(mut_args = keep_short_help_short, after_help = VERIFY_EXAMPLES)]
     Verify(Box<VerifyOptions>),
     /// Show how far the backfills in a data folder have come
     Status(StatusOptions),
@@ -70,5 +98,18 @@ mod tests {
             assert!(flag.get_help().is_some(), "{flag}");
         }
         command.debug_assert();
+    }
+
+    #[test]
+    fn short_help_fits_a_screen_and_its_examples_parse() {
+        for name in ["backfill", "verify"] {
+            let command = super::Cli::command().term_width(80);
+            let help = command.try_get_matches_from(["cassandra-cdc", name, "-h"]).unwrap_err().to_string();
+            let examples: Vec<&str> = help.lines().filter(|line| line.starts_with("  cassandra-cdc ")).collect();
+            assert!(help.lines().count() <= 24 && examples.len() == 2, "{help}");
+            for example in examples {
+                super::Cli::command().try_get_matches_from(example.split_whitespace()).unwrap();
+            }
+        }
     }
 }

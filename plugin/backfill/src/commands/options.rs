@@ -4,9 +4,14 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use engine::units::parse_size;
-use engine::{Failure, OutputOptions, RateOptions, Shard, StallOptions};
+use engine::{ConfigFileOption, Failure, OutputOptions, RateOptions, Shard, StallOptions};
+use jiff::Timestamp;
 
+use super::connector::ConnectorOptions;
+use super::table_choice::TableChoice;
+use super::times::{parse_end, parse_start};
 use crate::cassandra::options::{CassandraOptions, parse_count};
+use crate::cassandra::{RowFilter, WriteWindow};
 use crate::delivery::SendOptions;
 use crate::export::Format;
 use crate::export::user_keys::KeyFileOptions;
@@ -17,17 +22,14 @@ use crate::token_range::TokenRange;
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct Options {
-    /// The keyspace. A name in double quotes is exact; another is also tried in lower case
-    #[arg(short, long, value_name = "NAME")]
-    pub keyspace: String,
+    #[command(flatten)]
+    pub connectors: ConnectorOptions,
 
-    /// The table, or several with commas between them
-    #[arg(short, long, value_name = "NAME", value_delimiter = ',', required_unless_present = "all_cdc_tables")]
-    pub table: Vec<String>,
+    #[command(flatten)]
+    pub tables: TableChoice,
 
-    /// Every table of the keyspace that has CDC on
-    #[arg(long, conflicts_with = "table")]
-    pub all_cdc_tables: bool,
+    #[command(flatten)]
+    _config: ConfigFileOption,
 
     /// Where the export files and the journal go
     #[arg(short, long, value_name = "PATH", default_value = "data")]
@@ -49,9 +51,13 @@ pub struct Options {
     #[arg(long, conflicts_with = "restart")]
     pub skip_finished: bool,
 
-    /// What comes before KEYSPACE.TABLE in the events topic's name. It may hold persistent://TENANT/NAMESPACE/
-    #[arg(long, value_name = "PREFIX", default_value = "events-")]
-    pub events_topic_prefix: String,
+    /// What comes before KEYSPACE.TABLE in the events topic's name. It may hold persistent://TENANT/NAMESPACE/ [default: events-]
+    #[arg(long, value_name = "PREFIX")]
+    pub events_topic_prefix: Option<String>,
+
+    /// The whole name of the events topic, where no prefix gives it
+    #[arg(long, value_name = "TOPIC", conflicts_with = "events_topic_prefix")]
+    pub events_topic: Option<String>,
 
     #[command(flatten)]
     pub rate: RateOptions,
@@ -103,13 +109,21 @@ pub struct Selection {
     #[arg(long = "where", value_name = "CONDITION")]
     pub condition: Option<String>,
 
+    /// Only rows with a column written at this time or later, such as 2026-03-01T14:30Z. A row whose write time cannot be told is sent too
+    #[arg(long, value_name = "TIME", value_parser = parse_start)]
+    pub written_since: Option<Timestamp>,
+
+    /// Only rows with a column written at this time or earlier
+    #[arg(long, value_name = "TIME", value_parser = parse_end)]
+    pub written_until: Option<Timestamp>,
+
     /// Do part I, from 0, of a job that N processes share
     #[arg(long, value_name = "I/N", default_value = "0/1")]
     pub shard: Shard,
 
     /// Send the keys in this CSV file, in each CSV file of this folder, or on standard input for -, in place of a scan
     #[arg(long, value_name = "PATH")]
-    #[arg(conflicts_with_all = ["start_token", "end_token", "condition", "all_cdc_tables", "export_only"])]
+    #[arg(conflicts_with_all = ["start_token", "end_token", "condition", "written_since", "written_until", "all_cdc_tables", "export_only"])]
     pub keys_from: Option<PathBuf>,
 
     /// With --keys-from, also send keys that name no row. The connector writes a delete for each
@@ -171,9 +185,21 @@ impl Selection {
             self.start_token.map(|token| format!("--start-token {token}")),
             self.end_token.map(|token| format!("--end-token {token}")),
             self.condition.as_ref().map(|condition| format!("--where {:?}", condition.trim())),
+            self.written_since.map(|time| format!("--written-since {time}")),
+            self.written_until.map(|time| format!("--written-until {time}")),
             (self.shard != Shard::WHOLE).then(|| format!("--shard {}", self.shard)),
         ];
         flags.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn row_filter(&self) -> RowFilter<'_> {
+        let written = WriteWindow { since: self.written_since, until: self.written_until };
+        RowFilter { condition: self.condition.as_deref(), written }
+    }
+
+    /// Whether some rows within the tokens are left out.
+    pub fn filters_rows(&self) -> bool {
+        self.row_filter() != RowFilter::default()
     }
 
     /// This shard's tokens, unless it has none.

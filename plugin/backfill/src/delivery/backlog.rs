@@ -51,8 +51,13 @@ impl BacklogSnapshot {
 
     /// Names a subscription for a message about waiting, and says so if nobody reads it.
     pub fn describe(&self, name: &str) -> String {
-        let has_consumers = self.subscriptions().any(|(other, one)| other == name && !one.consumers.is_empty());
-        format!("the subscription {name}{}", if has_consumers { "" } else { " (which has no consumers)" })
+        format!("the subscription {name}{}", if self.consumers(name) > 0 { "" } else { " (which has no consumers)" })
+    }
+
+    /// The most consumers that a subscription has on any partition.
+    fn consumers(&self, name: &str) -> u64 {
+        let of_name = self.subscriptions().filter(|(other, _)| *other == name);
+        of_name.map(|(_, one)| one.consumers.len() as u64).max().unwrap_or(0)
     }
 }
 
@@ -113,8 +118,19 @@ impl Backlog {
             |stats: Option<Stats>| stats.unwrap_or_default().narrowed_to(settings.send.subscription.as_deref());
         let stats = admin.stats(&partitions, with_age).await?.into_iter().map(narrow).collect();
         let (snapshot, shards) = (BacklogSnapshot { stats, counts }, u64::from(settings.shard.count()));
-        self.progress.gauge("backlog", "events").set(snapshot.backlog(shards) * shards);
+        self.show(&snapshot, shards);
         Ok(snapshot)
+    }
+
+    fn show(&self, snapshot: &BacklogSnapshot, shards: u64) {
+        let backlog =
+            self.progress.gauge("backlog", "events", "The messages that the slowest subscription has yet to consume.");
+        backlog.set(snapshot.backlog(shards) * shards);
+        if let Some((name, _)) = snapshot.slowest(shards) {
+            backlog.set_note(format!("on {}", snapshot.describe(name)));
+            let help = "The consumers of the slowest subscription. With none, its backlog cannot shrink.";
+            self.progress.gauge("consumers", "", help).set(snapshot.consumers(name));
+        }
     }
 
     /// Keeps the backlog's gauge up to date, and never returns.

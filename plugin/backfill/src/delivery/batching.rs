@@ -3,14 +3,14 @@
 //! A broker hands a whole batch to the consumer of its first key. If a row's backfill event and its live event reach
 //! different connector instances, the older read can be written last.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
+use super::brokers::{Broker, owners};
 use super::settings::BatchingMode;
-use crate::pulsar::TopicName;
-use crate::pulsar::admin::{Admin, HttpError, each};
+use crate::pulsar::admin::{Admin, HttpError};
 use crate::pulsar::hashing::{Batching, KeySharedHashMode};
 use crate::pulsar::stats::Stats;
+use crate::pulsar::{Client, TopicName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
@@ -26,15 +26,20 @@ impl fmt::Display for Decision {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = match self.batching {
             Batching::Off => "off (one key an entry)",
-            Batching::BySlot(_) => "slot batches",
-            Batching::Full => "full batches",
+            Batching::BySlot(_) => "on, in slot batches that are safe for Key_Shared",
+            Batching::Full => "on, in full batches",
         };
         write!(formatter, "{what}, because {}", self.reason)
     }
 }
 
 /// `topic` is the REST API with the stats of each partition, if they could be read.
-pub async fn decide(mode: BatchingMode, partitions: &[TopicName], topic: Option<(&Admin, &[Stats])>) -> Decision {
+pub async fn decide(
+    client: &Client,
+    mode: BatchingMode,
+    partitions: &[TopicName],
+    topic: Option<(&Admin, &[Stats])>,
+) -> Decision {
     match (mode, topic) {
         (BatchingMode::Off, _) => decided(Batching::Off, "of --batching off"),
         (BatchingMode::Full, _) => {
@@ -43,7 +48,7 @@ pub async fn decide(mode: BatchingMode, partitions: &[TopicName], topic: Option<
         (BatchingMode::Auto, None) => decided(Batching::Off, "the topic's subscriptions cannot be seen"),
         (BatchingMode::Auto, Some((admin, stats))) => match by_subscriptions(stats) {
             Some(decision) => decision,
-            None => match owners(admin, partitions).await {
+            None => match owners(client, admin, partitions).await {
                 Ok(brokers) => by_brokers(&brokers),
                 Err(error) if HttpError::is_lasting(&error) => decided(
                     Batching::Off,
@@ -75,29 +80,22 @@ fn by_subscriptions(partitions: &[Stats]) -> Option<Decision> {
     }
 }
 
-struct Broker {
-    version: String,
-    settings: BTreeMap<String, String>,
-}
-
-impl Broker {
-    fn hash_mode(&self) -> Result<KeySharedHashMode, String> {
-        let major: u32 = self.version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
-        let setting = |name: &str| self.settings.get(name).map(|value| value == "true");
-        match setting("subscriptionKeySharedUseConsistentHashing") {
-            _ if setting("subscriptionKeySharedUseClassicPersistentImplementation") == Some(true) => Err(
-                "the brokers set subscriptionKeySharedUseClassicPersistentImplementation, which allows no safe batches"
-                    .into(),
-            ),
-            Some(true) if major >= 4 => Ok(KeySharedHashMode::ConsistentHashing),
-            Some(false) if major >= 3 => Ok(KeySharedHashMode::AutoSplit),
-            _ => Err(format!("Key_Shared on Pulsar {} with these settings allows no safe batches", self.version)),
+fn hash_mode(broker: &Broker) -> Result<KeySharedHashMode, String> {
+    let major: u32 = broker.version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
+    let setting = |name: &str| broker.settings.get(name).map(|value| value == "true");
+    match setting("subscriptionKeySharedUseConsistentHashing") {
+        _ if setting("subscriptionKeySharedUseClassicPersistentImplementation") == Some(true) => {
+            Err("the brokers set subscriptionKeySharedUseClassicPersistentImplementation, which allows no safe batches"
+                .into())
         }
+        Some(true) if major >= 4 => Ok(KeySharedHashMode::ConsistentHashing),
+        Some(false) if major >= 3 => Ok(KeySharedHashMode::AutoSplit),
+        _ => Err(format!("Key_Shared on Pulsar {} with these settings allows no safe batches", broker.version)),
     }
 }
 
 fn by_brokers(brokers: &[Broker]) -> Decision {
-    match brokers.iter().map(Broker::hash_mode).collect::<Result<Vec<_>, _>>().as_deref() {
+    match brokers.iter().map(hash_mode).collect::<Result<Vec<_>, _>>().as_deref() {
         Ok([first, rest @ ..]) if rest.iter().all(|mode| mode == first) => decided(
             Batching::BySlot(*first),
             format!("Pulsar {} gives all keys of one hash slot to the same Key_Shared consumer", brokers[0].version),
@@ -105,24 +103,6 @@ fn by_brokers(brokers: &[Broker]) -> Decision {
         Ok(_) => decided(Batching::Off, "the brokers that own the partitions differ in their Key_Shared settings"),
         Err(reason) => decided(Batching::Off, reason),
     }
-}
-
-async fn owners(admin: &Admin, partitions: &[TopicName]) -> anyhow::Result<Vec<Broker>> {
-    // A lone broker is reached through the URL that we were given, even if it advertises an address that we cannot reach.
-    let mut owners = vec![admin.clone()];
-    if !matches!(admin.get::<Vec<String>>(&["brokers"], "").await.as_deref(), Ok([_])) {
-        owners = each(partitions.len(), async |index| admin.of_broker(&admin.lookup(&partitions[index], None).await?))
-            .await?;
-        owners.sort_by(|a, b| a.urls.cmp(&b.urls));
-        owners.dedup_by(|a, b| a.urls == b.urls);
-    }
-    let describe = async |index: usize| {
-        let owner = &owners[index];
-        let (version, settings) =
-            tokio::try_join!(owner.get_text(&["brokers", "version"], ""), owner.broker_settings())?;
-        Ok(Broker { version: version.trim().trim_matches('"').to_owned(), settings })
-    };
-    each(owners.len(), describe).await
 }
 
 #[cfg(test)]

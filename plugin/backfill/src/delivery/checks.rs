@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use engine::did_you_mean;
 use engine::units::{HumanBytes, human_duration};
 
 use super::settings::SendOptions;
 use super::topic_info::TopicInfo;
-use crate::pulsar::{Client, TopicName};
 
 /// What a run asks of its topic.
 #[derive(Clone, Debug)]
@@ -19,8 +17,6 @@ pub struct TopicRequirements {
     pub time_to_consume: Duration,
     /// Whether the last message of each key is all that a consumer needs, so that compaction keeps enough.
     pub may_be_compacted: bool,
-    /// The flag that names the topic, for errors.
-    pub flag: &'static str,
     /// Who is expected to subscribe, for errors.
     pub consumer: &'static str,
 }
@@ -45,18 +41,9 @@ impl TopicRequirements {
     }
 }
 
-pub async fn check_topic(
-    client: &Client,
-    info: &TopicInfo,
-    options: &SendOptions,
-    requirements: &TopicRequirements,
-) -> anyhow::Result<()> {
-    let (name, TopicRequirements { flag, consumer, .. }) = (&info.name, requirements);
-    let needs_no_subscription = options.allow_no_subscription || options.create_subscription.is_some();
-    if info.exists == Some(false) && !needs_no_subscription {
-        let missing = missing_topic(client, name).await;
-        bail!("{missing} Check {flag}, and start {consumer} first or pass --create-subscription NAME");
-    }
+/// The caller has made sure that the topic exists, or may be created.
+pub fn check_topic(info: &TopicInfo, options: &SendOptions, requirements: &TopicRequirements) -> anyhow::Result<()> {
+    let name = &info.name;
     let watches_backlog = options.max_backlog.is_some() || options.wait;
     if let Err(reason) = &info.admin {
         ensure!(!watches_backlog, "--max-backlog and --wait cannot work without the stats of {name}: {reason}");
@@ -73,13 +60,14 @@ pub async fn check_topic(
         let has_it = info.stats.iter().all(|stats| stats.durable().next().is_some());
         ensure!(
             has_it,
-            "{name} has no durable subscription {wanted}; check --subscription, or pass --create-subscription"
+            "{name} has no durable subscription {wanted}; start {}, check --subscription, or pass --create-subscription {wanted}",
+            requirements.consumer
         );
     }
     if watches_backlog && info.subscriptions().next().is_none() && options.create_subscription.is_none() {
         tracing::warn!("{name} has no subscription, so --max-backlog and --wait have nothing to wait for");
     }
-    if needs_no_subscription { Ok(()) } else { check_kept(info, requirements) }
+    if options.needs_no_subscription() { Ok(()) } else { check_kept(info, requirements) }
 }
 
 /// Refuses if some partition would discard the messages that it acknowledges.
@@ -101,16 +89,4 @@ pub fn check_kept(info: &TopicInfo, requirements: &TopicRequirements) -> anyhow:
          pass --create-subscription NAME; --allow-no-subscription goes on regardless",
         requirements.consumer
     )
-}
-
-/// Says that a topic does not exist. It suggests only topics with the same ending, which are those of the same table.
-pub async fn missing_topic(client: &Client, name: &TopicName) -> String {
-    let ending = name.local.rsplit('-').next().unwrap_or_default();
-    let names = client.topics_in(&name.namespace).await.unwrap_or_default();
-    let alike = || names.iter().map(|name| &name.local).filter(|local| local.rsplit('-').next() == Some(ending));
-    let advice = match did_you_mean(&name.local, alike()) {
-        near if near.is_empty() => ".".into(),
-        near => near,
-    };
-    format!("the topic {name} does not exist{advice}")
 }

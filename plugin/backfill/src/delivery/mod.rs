@@ -3,6 +3,7 @@
 
 mod backlog;
 mod batching;
+mod brokers;
 mod checks;
 mod cursors;
 mod entry_counts;
@@ -15,11 +16,12 @@ mod topic;
 mod topic_info;
 
 pub use backlog::Backlog;
-pub use checks::{TopicRequirements, check_topic, missing_topic};
+pub use checks::{TopicRequirements, check_topic};
 pub use cursors::{CursorSnapshot, Loss};
 pub use entry_counts::Sent;
 pub use loss_monitor::LossMonitor;
 pub use publisher::Publisher;
+pub use settings::UNLIMITED_BACKLOG;
 pub use settings::{BatchingMode, DeliverySettings, SendOptions};
 pub use topic::Topic;
 pub use topic_info::TopicInfo;

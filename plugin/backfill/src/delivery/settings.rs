@@ -3,6 +3,10 @@
 use std::time::Duration;
 
 use engine::Shard;
+use engine::units::parse_amount;
+
+/// What `--max-backlog unlimited` stands for, until the limits of a run are settled.
+pub const UNLIMITED_BACKLOG: u64 = u64::MAX;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Sending")]
@@ -27,13 +31,20 @@ pub struct SendOptions {
     #[arg(long)]
     pub skip_topic_checks: bool,
 
-    /// Hold the slowest subscription's backlog near this many messages, so that live changes wait behind no more
+    /// Hold the slowest subscription's backlog near this many messages, so that live changes wait behind no more. `unlimited` lifts the limit of a run that is resumed
     #[arg(long, value_name = "EVENTS", value_parser = parse_max_backlog)]
     pub max_backlog: Option<u64>,
 
     /// End only once the subscriptions have consumed the last message
     #[arg(long)]
     pub wait: bool,
+}
+
+impl SendOptions {
+    /// Whether the run may go on although nothing keeps the topic's messages yet.
+    pub fn needs_no_subscription(&self) -> bool {
+        self.allow_no_subscription || self.create_subscription.is_some()
+    }
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,5 +64,9 @@ pub struct DeliverySettings {
 }
 
 fn parse_max_backlog(text: &str) -> Result<u64, &'static str> {
-    text.parse().ok().filter(|count| *count > 0).ok_or("expected a number above zero in digits, such as 1000000")
+    if text.eq_ignore_ascii_case("unlimited") {
+        return Ok(UNLIMITED_BACKLOG);
+    }
+    let count = parse_amount(text).ok().and_then(|count| u64::try_from(count).ok()).filter(|count| *count > 0);
+    count.ok_or("expected a number above zero, such as 1000000 or 1M, or the word unlimited")
 }

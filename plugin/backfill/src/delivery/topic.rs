@@ -105,7 +105,7 @@ impl Topic {
         let mut new = match read {
             Ok(new) if new.admin.is_ok() || old.admin.is_err() => new,
             partial => TopicInfo {
-                decision: batching::decide(send.batching, &[], None).await,
+                decision: batching::decide(&self.producers.client, send.batching, &[], None).await,
                 partition_count: partial.map_or(0, |new| new.partition_count),
                 ..(*old).clone()
             },

@@ -69,7 +69,7 @@ impl TopicInfo {
         let partitions = name.partitions(partition_count);
         let (limits, decision) = tokio::join!(
             Box::pin(Limits::read(admin, name, &stats)),
-            batching::decide(mode, &partitions, Some((admin, &stats)))
+            batching::decide(client, mode, &partitions, Some((admin, &stats)))
         );
         Ok(TopicInfo {
             name: name.clone(),
@@ -96,7 +96,7 @@ impl TopicInfo {
             admin: Err(reason),
             stats: Vec::new(),
             limits: Limits::default(),
-            decision: batching::decide(mode, &[], None).await,
+            decision: batching::decide(client, mode, &[], None).await,
         })
     }
 
@@ -131,7 +131,10 @@ impl TopicInfo {
         let consumers = all().map(|one| one.consumers.len() as u64).max().unwrap_or(0);
         let backlog: u64 = all().map(|one| one.msg_backlog).sum();
         let kind = kind.unwrap_or("type not yet known");
-        format!("{name} ({kind}, {}, a backlog of {backlog} entries)", counted(consumers, "consumer"))
+        format!(
+            "{name} ({kind}, {}, a backlog of {backlog} entries, each of one message or a batch)",
+            counted(consumers, "consumer")
+        )
     }
 
     /// What could not be checked, each with the reason and with what would allow it.

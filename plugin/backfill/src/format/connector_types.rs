@@ -1,9 +1,46 @@
 //! Which column types the connector gives a field, and on which it throws.
 
+use clap::ValueEnum;
 use cql::{Scalar, Type};
 
+use super::column_filter::ColumnFilter;
 use super::composite::Place;
 use super::output_format::OutputFormat;
+use crate::table::ValueColumn;
+
+/// A warning for each column that the connector leaves out because of its type, or fails on. `wanted` is its setting
+/// `columns`; one that cannot be matched here is taken to match all.
+pub fn connector_limits(columns: &[ValueColumn], format: OutputFormat, wanted: Option<&str>) -> Vec<String> {
+    let filter = ColumnFilter::new(wanted).ok();
+    let limit = |column @ ValueColumn { name, cql_type, .. }: &ValueColumn| {
+        let works_in = |format: &OutputFormat| {
+            column.kind.as_ref().is_some_and(|kind| has_field(kind, *format) && !throws_on(kind, *format))
+        };
+        let other = OutputFormat::value_variants().iter().find(|other| works_in(other));
+        match &column.kind {
+            _ if works_in(&format) => None,
+            Some(kind) if has_field(kind, format) => Some(format!(
+                "the connector fails on column {name} ({cql_type}) in {format}, so the first event of a row with a value \
+                 there will stop it. Leave the column out with the connector's setting columns{}",
+                other.map_or(String::new(), |other| format!(", or set its outputFormat to {other}"))
+            )),
+            _ => Some(format!(
+                "the connector gives column {name} ({cql_type}) no field in {format}, so its values do not reach the \
+                 data topic. {}",
+                match other {
+                    Some(other) => format!("Its outputFormat {other} has them"),
+                    None =>
+                        "No setting changes that; consumers must read them from Cassandra, by each message's key".into(),
+                }
+            )),
+        }
+    };
+    columns
+        .iter()
+        .filter(|column| filter.as_ref().is_none_or(|it| it.matches(&column.name)))
+        .filter_map(limit)
+        .collect()
+}
 
 pub fn has_field(kind: &Type, format: OutputFormat) -> bool {
     format.is_avro() || !matches!(kind, Type::Tuple(_) | Type::Vector(..))

@@ -180,7 +180,7 @@ impl<'a> EventKeyEncoder<'a> {
     fn enter_partition(&mut self, key: Key<'a>) -> Result<Key<'a>, Unsendable> {
         // The agent routes by token only on Murmur3Partitioner. Elsewhere it leaves the routing to Pulsar's client.
         if self.table.partitioner == Some(Partitioner::Murmur3) {
-            self.token_route = self.table.token(key, &mut self.scratch).map(|token| ((token >> 48) + 32768) as u32);
+            self.token_route = self.table.token(key, &mut self.scratch).map(token_route);
         }
         let partition = key.prefix(self.table.partition_columns);
         (self.partition, self.partition_hash) = (None, None);
@@ -189,4 +189,9 @@ impl<'a> EventKeyEncoder<'a> {
         self.partition_bytes = self.avro.len();
         Ok(*self.partition.insert(partition))
     }
+}
+
+/// The agent sends an event to the partition whose index is this number modulo the topic's partitions.
+pub fn token_route(murmur3_token: i128) -> u32 {
+    ((murmur3_token >> 48) + 32768) as u32
 }

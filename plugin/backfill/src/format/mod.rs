@@ -24,13 +24,16 @@ mod schema;
 mod stored_schema;
 
 pub use comparer::{ColumnDifference, Digests, Encoding, RowComparer, Scratch};
+pub use connector_types::connector_limits;
 pub use direct::DirectFormat;
 pub use encoder::Format;
-pub use events::{EventFormat, EventKey, EventKeyEncoder, EventSource, event_key_hash, event_source, repair_value};
+pub use events::{
+    EventFormat, EventKey, EventKeyEncoder, EventSource, event_key_hash, event_source, repair_value, token_route,
+};
 pub use output_format::OutputFormat;
 pub use row::RowFormat;
 pub use schema::key_difference;
-pub use stored_schema::TopicKind;
+pub use stored_schema::{TopicKind, is_events_schema};
 
 #[cfg(test)]
 mod row_tests;

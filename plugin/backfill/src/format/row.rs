@@ -9,7 +9,7 @@ use pulsar::proto::Schema;
 
 use super::column_filter::ColumnFilter;
 use super::composite::Place;
-use super::connector_types::{has_field, throws_on};
+use super::connector_types::has_field;
 use super::datum::{Datum, Inexact};
 use super::output_format::OutputFormat;
 use super::row_schema::{self, Field};
@@ -30,7 +30,6 @@ pub struct RowFormat {
     value_columns: Vec<ValueColumn>,
     /// What precedes each key column's value in JSON.
     key_labels: Vec<Vec<u8>>,
-    limits: Vec<String>,
 }
 
 /// One column of a message's value.
@@ -90,7 +89,7 @@ impl RowFormat {
             label
         };
         let member = |name: &str, kind, source| Member { name: name.to_owned(), label: label(name), kind, source };
-        let (mut members, mut value_columns, mut limits) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut members, mut value_columns) = (Vec::new(), Vec::new());
         if output_format == OutputFormat::Json || all.is_empty() {
             let keys = table.columns.iter().enumerate().filter(|(_, column)| is_wanted(&column.name));
             members.extend(
@@ -103,17 +102,6 @@ impl RowFormat {
                 "the connector cannot write {table}, because the type {cql_type} of column {name} holds a custom type"
             );
             let kind = column.kind.clone().filter(|kind| has_field(kind, output_format));
-            match &kind {
-                None => limits.push(format!(
-                    "The connector gives column {name} ({cql_type}) no field in {output_format}, so its values do not \
-                     reach the data topic."
-                )),
-                Some(kind) if throws_on(kind, output_format) => limits.push(format!(
-                    "The connector fails on column {name} ({cql_type}) in {output_format}, so a live change to a row \
-                     with a value there will stop it."
-                )),
-                Some(_) => {}
-            }
             value_columns.extend(kind.is_some().then(|| column.clone()));
             members.push(member(name, kind, if column.is_static { Source::Static } else { Source::Regular }));
         }
@@ -125,7 +113,6 @@ impl RowFormat {
             output_format,
             members,
             value_columns,
-            limits,
         })
     }
 
@@ -184,11 +171,6 @@ impl RowFormat {
     /// Whether keys travel as Base64 text.
     pub fn has_binary_keys(&self) -> bool {
         self.output_format != OutputFormat::Json
-    }
-
-    /// A sentence for each column that the connector leaves out because of its type, or fails on.
-    pub fn connector_limits(&self) -> Vec<String> {
-        self.limits.clone()
     }
 
     /// Appends a row's key. On an error, `out` is unchanged.

@@ -31,6 +31,10 @@ impl TopicKind {
     }
 }
 
+pub fn is_events_schema(schema: &Schema) -> bool {
+    StoredSchema::parse(schema).is_ok_and(|stored| stored.record_name() == EVENT_RECORD)
+}
+
 pub struct StoredSchema {
     pub format: OutputFormat,
     /// The key's record. It is null in the format `json`, which has no schema for keys.

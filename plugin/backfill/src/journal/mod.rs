@@ -4,4 +4,4 @@ mod buckets;
 mod state;
 
 pub use buckets::{AcknowledgedBuckets, BUCKETS, bucket_of};
-pub use state::{Identity, Input, Origin, Pending, Shares, Stage, State, TopicIdentity};
+pub use state::{Identity, Input, Invocation, LoadLimits, Origin, Pending, Shares, Stage, State, TopicIdentity};

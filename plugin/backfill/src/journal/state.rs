@@ -6,7 +6,7 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
 use super::buckets::AcknowledgedBuckets;
-use crate::delivery::{CursorSnapshot, Loss};
+use crate::delivery::{CursorSnapshot, Loss, UNLIMITED_BACKLOG};
 use crate::export::{ExportFile, Folder, Format};
 use crate::token_range::TokenRange;
 
@@ -46,6 +46,26 @@ pub struct State {
     /// While this is set the run is not finished, and the next one must send everything again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loss: Option<Loss>,
+    /// How the run was last started. The first release did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub invocation: Option<Invocation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished: Option<jiff::Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Invocation {
+    /// The shell command that resumes the run. A variable stands in for each secret.
+    pub command: String,
+    pub is_direct: bool,
+    pub limits: LoadLimits,
+}
+
+/// The limits that spare production, for all shards together. Each is `None` if it was never given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LoadLimits {
+    pub max_rows_per_second: Option<i64>,
+    pub max_backlog: Option<u64>,
 }
 
 impl engine::journal::State for State {
@@ -115,6 +135,24 @@ pub enum Input {
     Rows(usize, Range<u64>),
 }
 
+impl LoadLimits {
+    /// The flags of the limits that hold a run back.
+    pub fn flags(&self) -> String {
+        let rate =
+            self.max_rows_per_second.filter(|rate| *rate > 0).map(|rate| format!("--max-rows-per-second {rate}"));
+        let backlog =
+            self.max_backlog.filter(|max| *max != UNLIMITED_BACKLOG).map(|max| format!("--max-backlog {max}"));
+        rate.into_iter().chain(backlog).collect::<Vec<_>>().join(" ")
+    }
+}
+
+impl Stage {
+    /// Whether the same command would go on with the run, and not begin another.
+    pub fn is_unfinished(self) -> bool {
+        matches!(self, Stage::Running | Stage::Draining | Stage::Exported)
+    }
+}
+
 impl Pending {
     pub fn unread(input: Input) -> Pending {
         Pending { input, acknowledged: AcknowledgedBuckets::default(), is_counted: false }
@@ -148,6 +186,8 @@ impl State {
             cursors: None,
             event_cursors: None,
             loss: None,
+            invocation: None,
+            finished: None,
             identity,
             started,
             origin,

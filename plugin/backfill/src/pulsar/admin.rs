@@ -21,6 +21,7 @@ use super::topic_name::TopicName;
 const MAX_REDIRECTS: usize = 10;
 /// A broker with `strictAuthMethod=true` refuses a request that does not name its kind of login in this header.
 const AUTH_METHOD_HEADER: &str = "X-Pulsar-Auth-Method-Name";
+const BROKER_HEADER: &str = "broker-address";
 const REQUESTS_AT_ONCE: usize = 16;
 
 #[derive(Clone)]
@@ -60,6 +61,13 @@ impl HttpError {
     pub fn is_lasting(error: &anyhow::Error) -> bool {
         HttpError::status_of(error).is_some_and(|status| matches!(status.as_u16(), 401 | 403 | 404 | 405))
     }
+}
+
+/// A successful answer.
+struct Answer {
+    body: Vec<u8>,
+    /// The host that the answering broker advertises. A proxy passes this on.
+    broker: Option<String>,
 }
 
 /// Where a lookup found a topic's owner.
@@ -106,7 +114,7 @@ impl Admin {
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(listener.map(|name| ("listenerName", name)))
             .finish();
-        Ok(serde_json::from_slice(&self.call(Method::GET, &path, &query, "").await?)?)
+        Ok(serde_json::from_slice(&self.call(Method::GET, &path, &query, "").await?.body)?)
     }
 
     /// Returns `None` if the topic does not exist. Older brokers answer zero for that too.
@@ -189,10 +197,22 @@ impl Admin {
     }
 
     pub async fn get_text(&self, path: &[&str], query: &str) -> anyhow::Result<String> {
-        Ok(String::from_utf8(self.call(Method::GET, &[&["admin", "v2"], path].concat(), query, "").await?)?)
+        Ok(String::from_utf8(self.call(Method::GET, &[&["admin", "v2"], path].concat(), query, "").await?.body)?)
     }
 
-    async fn call(&self, method: Method, path: &[&str], query: &str, body: &'static str) -> anyhow::Result<Vec<u8>> {
+    /// Asks whichever broker answers about itself. Returns its advertised host, if it gives that, and its answer.
+    pub async fn ask_any_broker(&self, path: &[&str]) -> anyhow::Result<(Option<String>, String)> {
+        let Answer { body, broker } =
+            self.call(Method::GET, &[&["admin", "v2", "brokers"], path].concat(), "", "").await?;
+        Ok((broker, String::from_utf8(body)?))
+    }
+
+    /// A source connector's configuration as JSON, from the functions worker.
+    pub async fn source_config(&self, name: [&str; 3]) -> anyhow::Result<Vec<u8>> {
+        Ok(self.call(Method::GET, &[["admin", "v3", "sources"], name].concat(), "", "").await?.body)
+    }
+
+    async fn call(&self, method: Method, path: &[&str], query: &str, body: &'static str) -> anyhow::Result<Answer> {
         let mut failure = None;
         for base in &self.urls {
             let mut url = base.clone();
@@ -201,7 +221,18 @@ impl Admin {
             // Callers join many requests, whose futures would overflow the stack if they were not boxed.
             match Box::pin(self.follow(method.clone(), url, body)).await {
                 Err(error) if !error.is::<HttpError>() => {
-                    failure = Some(anyhow::anyhow!("cannot reach Pulsar's REST API at {base}: {}", error.root_cause()));
+                    let is_other_protocol = error
+                        .downcast_ref::<reqwest::Error>()
+                        .is_some_and(|error| !error.is_connect() && !error.is_timeout());
+                    let advice = if is_other_protocol {
+                        " (a broker's binary port takes a URL that begins with pulsar://)"
+                    } else {
+                        ""
+                    };
+                    failure = Some(anyhow::anyhow!(
+                        "cannot reach Pulsar's REST API at {base}: {}{advice}",
+                        error.root_cause()
+                    ));
                 }
                 answer => return answer,
             }
@@ -210,7 +241,7 @@ impl Admin {
     }
 
     /// A broker redirects to the topic's owner, which needs the credentials too.
-    async fn follow(&self, method: Method, mut url: Url, body: &'static str) -> anyhow::Result<Vec<u8>> {
+    async fn follow(&self, method: Method, mut url: Url, body: &'static str) -> anyhow::Result<Answer> {
         let auth_data = self.credentials.auth_data().await?;
         let authorization = auth_data.http_header();
         for _ in 0..MAX_REDIRECTS {
@@ -232,9 +263,10 @@ impl Admin {
                 url = next;
                 continue;
             }
+            let broker = response.headers().get(BROKER_HEADER).and_then(|host| Some(host.to_str().ok()?.to_owned()));
             let body = response.bytes().await?;
             if status.is_success() {
-                return Ok(body.into());
+                return Ok(Answer { body: body.into(), broker });
             }
             let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
             let reason = reply["reason"].as_str().map(plain_words).filter(|reason| !reason.is_empty());
@@ -257,9 +289,9 @@ fn unless_missing<T>(answer: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
 }
 
 /// Asks one question for each partition, several at a time.
-pub async fn each<T, Answer>(count: usize, ask: impl FnMut(usize) -> Answer) -> anyhow::Result<Vec<T>>
+pub async fn each<T, Reply>(count: usize, ask: impl FnMut(usize) -> Reply) -> anyhow::Result<Vec<T>>
 where
-    Answer: Future<Output = anyhow::Result<T>>,
+    Reply: Future<Output = anyhow::Result<T>>,
 {
     stream::iter(0..count).map(ask).buffered(REQUESTS_AT_ONCE).try_collect().await
 }

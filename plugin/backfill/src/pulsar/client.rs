@@ -9,8 +9,8 @@ use engine::Failure;
 use pulsar::proto::base_command::Type;
 use pulsar::proto::command_lookup_topic_response::LookupType;
 use pulsar::proto::{
-    CommandGetSchema, CommandGetTopicsOfNamespace, CommandLookupTopic, CommandPartitionedTopicMetadata, Schema,
-    ServerError,
+    CommandGetSchema, CommandGetTopicsOfNamespace, CommandLookupTopic, CommandPartitionedTopicMetadata,
+    CommandProducer, Schema, ServerError,
 };
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -20,7 +20,7 @@ use url::Url;
 use super::admin::Admin;
 use super::auth::Credentials;
 use super::connection::{Connection, ConnectionBroke, Socket};
-use super::error::BrokerError;
+use super::error::{BrokerError, BrokerErrorKind};
 use super::options::PulsarOptions;
 use super::service_url::{host_of, is_http, is_tls, parse_urls, port_of};
 use super::topic_name::TopicName;
@@ -46,7 +46,8 @@ pub struct Client {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
     pub url: Url,
-    through_service: bool,
+    /// Whether the service URL is a proxy, through which the broker is reached.
+    pub through_service: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -168,6 +169,23 @@ impl Client {
     /// The brokers' `maxMessageSize`, which they announce to every client.
     pub async fn max_message_size(&self, topic: &TopicName) -> anyhow::Result<u64> {
         Ok(self.connect_to_owner(topic).await?.max_message_size as u64)
+    }
+
+    /// Shows that the role may produce to a partition that exists, by opening a producer that sends nothing. It has no
+    /// schema, since the broker would store one.
+    pub async fn check_may_produce(&self, partition: &TopicName) -> anyhow::Result<()> {
+        let producer = CommandProducer { topic: partition.to_string(), ..CommandProducer::default() };
+        let mut connection = self.connect_to_owner(partition).await?;
+        let opened = connection.ask(
+            Type::Producer,
+            |command| command.producer = Some(producer),
+            |answer| answer.producer_success,
+        );
+        match opened.await {
+            // A broker checks the permission before it misses the schema.
+            Err(error) if BrokerError::kind_of(&error) == Some(BrokerErrorKind::IncompatibleSchema) => Ok(()),
+            opened => opened.map(drop),
+        }
     }
 
     /// The topics of a namespace, a partitioned one by its own name.

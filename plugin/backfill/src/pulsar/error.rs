@@ -23,6 +23,8 @@ pub enum BrokerErrorKind {
     TooLarge,
     /// The topic takes no more messages from this cluster, because it was terminated or has migrated.
     TopicClosed,
+    /// The producer's schema is not one that the topic accepts.
+    IncompatibleSchema,
     /// The same request is refused until somebody changes a setting.
     Refused,
     Transient,
@@ -57,7 +59,9 @@ impl BrokerError {
                 TopicClosed,
                 "; a terminated topic never takes messages again, so delete it and create it anew, or choose another",
             ),
-            ServerError::IncompatibleSchema => (Refused, "; the topic's stored schema does not fit these messages"),
+            ServerError::IncompatibleSchema => {
+                (IncompatibleSchema, "; the topic's stored schema does not fit these messages")
+            }
             ServerError::InvalidTopicName | ServerError::NotAllowedError | ServerError::TopicNotFound => (Refused, ""),
             ServerError::ProducerBlockedQuotaExceededError | ServerError::ProducerBlockedQuotaExceededException => {
                 (Transient, "; the topic's backlog quota is full")
@@ -88,7 +92,7 @@ impl BrokerError {
         use BrokerErrorKind::*;
         match BrokerError::kind_of(error) {
             Some(Authorization) => !was_allowed,
-            Some(TooLarge | TopicClosed | Refused) => true,
+            Some(TooLarge | TopicClosed | IncompatibleSchema | Refused) => true,
             Some(Authentication | Transient) | None => false,
         }
     }

@@ -6,7 +6,7 @@ use std::path::{self, Path, PathBuf};
 use anyhow::Context;
 use harness::java::Jdk;
 use harness::{Scratch, maven, process};
-use plugin_api::{CommandSpec, FlagSpec, Takes};
+use plugin_api::{CommandSpec, Takes};
 
 use super::{Build, copy};
 use crate::execute;
@@ -127,8 +127,9 @@ fn description(plugin: &str, tool: &CommandSpec) -> Result<String, std::fmt::Err
 fn describe_flags(text: &mut String, depth: u8, command: &CommandSpec) -> std::fmt::Result {
     // Declaring -h breaks every command of a pulsar-admin that parses with JCommander.
     for flag in command.flags.iter().filter(|flag| flag.takes != Takes::Over && !flag.names.is_empty()) {
-        let kind = match flag {
-            _ if is_switch(flag) => "switch",
+        let kind = match flag.takes {
+            Takes::Nothing => "switch",
+            Takes::OptionalBoolean => "boolean",
             _ if flag.is_path => "path",
             _ => "value",
         };
@@ -140,10 +141,4 @@ fn describe_flags(text: &mut String, depth: u8, command: &CommandSpec) -> std::f
 /// picocli takes help for a format string, and JCommander would show an escape as it is.
 fn plain(help: &str) -> String {
     one_line(help).replace('%', " percent")
-}
-
-/// The host's switches can only say yes, so one that is on by default has to take a value there.
-fn is_switch(flag: &FlagSpec) -> bool {
-    let on_by_default = flag.default.as_ref().into_option().is_some_and(|value| value == "true");
-    flag.takes == Takes::Nothing || flag.takes == Takes::OptionalBoolean && !on_by_default
 }

@@ -6,7 +6,7 @@ use anyhow::Context;
 use engine::journal::Journal;
 
 use super::repairs::{events_publisher, settle_doubts};
-use crate::commands::destination::Destination;
+use crate::commands::destination::{Destination, TopicRole};
 use crate::commands::job::Job;
 use crate::delivery::{DeliverySettings, SendOptions, TopicInfo, TopicRequirements};
 use crate::format::{DirectFormat, EventFormat, Format, RowFormat};
@@ -14,6 +14,8 @@ use crate::journal::State;
 use crate::live::DoubtLog;
 use crate::pulsar::{Client, TopicName};
 use crate::table::Table;
+
+const DEFAULT_MAX_MESSAGE_SIZE: u64 = 5 << 20;
 
 pub struct Direct {
     pub format: Arc<DirectFormat>,
@@ -31,13 +33,15 @@ impl Direct {
             job.cluster.value_columns(table),
             events_destination(job, client, table, config.events_topic(table)?),
         )?;
-        let stored = match info.exists {
-            Some(false) => None,
-            _ => client
-                .schema(&info.partitions()[0])
-                .await
-                .with_context(|| format!("cannot read the schema of {name}"))?,
+        let first = &info.partitions()[0];
+        let read_schema = async {
+            if info.exists == Some(false) {
+                return Ok(None);
+            }
+            client.schema(first).await.with_context(|| format!("cannot read the schema of {name}"))
         };
+        let (stored, max_message_size) = tokio::join!(read_schema, client.max_message_size(first));
+        let stored = stored?;
         let rows = RowFormat::resolve(
             table.clone(),
             columns,
@@ -46,11 +50,10 @@ impl Direct {
             config.rows.columns.as_deref(),
         );
         let rows = rows.with_context(|| format!("cannot write rows to {name}"))?;
-        let max_bytes = info
-            .limits
-            .max_message_bytes
-            .unwrap_or(u64::MAX)
-            .min(client.max_message_size(&info.partitions()[0]).await?);
+        // A broker cannot look up a topic of a namespace that does not exist, and the checks will say so.
+        let max_message_size = max_message_size
+            .or_else(|error| if info.exists == Some(false) { Ok(DEFAULT_MAX_MESSAGE_SIZE) } else { Err(error) })?;
+        let max_bytes = info.limits.max_message_bytes.unwrap_or(u64::MAX).min(max_message_size);
         let format = Arc::new(DirectFormat::new(table.clone(), rows, config.rows.message_property.clone(), max_bytes));
         Ok((Direct { format, events }, info))
     }
@@ -76,10 +79,15 @@ async fn events_destination(
     name: TopicName,
 ) -> anyhow::Result<Destination> {
     let given = &job.config.delivery;
-    let send = SendOptions { subscription: None, max_backlog: None, wait: false, ..given.send.clone() };
-    let info = TopicInfo::read(client, &name, send.batching, None).await?;
+    let subscription = job.config.connector_subscription.clone();
+    // The subscription to create here is the connector's, if its name is known.
+    let create_subscription = given.send.create_subscription.clone().map(|name| subscription.clone().unwrap_or(name));
+    let send = SendOptions { subscription, create_subscription, max_backlog: None, wait: false, ..given.send.clone() };
+    let info = TopicInfo::read(client, &name, send.batching, send.subscription.as_deref()).await?;
     let requirements = Destination::requirements_of_events(0, 0);
-    let destination = Destination {
+    Ok(Destination {
+        role: TopicRole::Events,
+        table: table.clone(),
         settings: settings_for(
             &info,
             DeliverySettings { send, messages_per_second: 0.0, ..given.clone() },
@@ -89,9 +97,7 @@ async fn events_destination(
         client: client.clone(),
         info,
         requirements,
-    };
-    destination.check().await?;
-    destination.check_key_schema().await.map(|()| destination)
+    })
 }
 
 /// Sends an event for each row that a killed run left in doubt. This comes before all else, so that neither a refusal
@@ -109,8 +115,9 @@ pub async fn settle_earlier_run(job: &Job, table: &Arc<Table>, is_locked: bool) 
         return log.remove();
     }
     let settle = async {
-        let topic =
-            events_destination(job, client, table, TopicName::parse(&owner.events_topic)?).await?.open().await?;
+        let events = events_destination(job, client, table, TopicName::parse(&owner.events_topic)?).await?;
+        tokio::try_join!(biased; events.check(), events.check_key_schema())?;
+        let topic = events.open().await?;
         settle_doubts(&mut log, &mut events_publisher(topic), &job.context.progress).await
     };
     settle.await.context("cannot send events for the rows that an earlier run left in doubt")

@@ -6,9 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use engine::{Meter, RateLimit};
+use futures::StreamExt;
+use futures::stream::FuturesOrdered;
 use tokio::task::block_in_place;
 
 use super::plan::Plan;
+use super::stripes::Stripes;
 use crate::cassandra::{Lookup, Page, PageSink, RangeQuery, Scan, Unreadable};
 use crate::commands::job::Job;
 use crate::export::{ExportFile, Folder, Format, Reader};
@@ -18,6 +21,8 @@ use crate::table::Keys;
 use crate::token_range::{RangeId, TokenRange};
 
 const FILE_PAGE_ROWS: u64 = 5000;
+/// The next pages keep Cassandra busy while the last lookups of one page come in.
+const PAGES_LOOKED_UP_AT_ONCE: usize = 3;
 
 pub struct InputReader {
     sink: Arc<CountingSink>,
@@ -30,6 +35,7 @@ pub struct InputReader {
     /// The user's own keys are looked up, because one that names no row would become a delete.
     lookup: Option<Lookup>,
     allows_missing_rows: bool,
+    stripes: Option<Stripes>,
     rows_per_second: f64,
     max_stall: Duration,
 }
@@ -63,6 +69,7 @@ impl InputReader {
             file_format: state.identity.format.clone(),
             reads_files: plan.destination.is_some(),
             allows_missing_rows: config.selection.allow_missing_rows,
+            stripes: Stripes::of(job, plan),
             rows_per_second: config.rows_per_second,
             max_stall: config.max_stall,
             lookup,
@@ -84,7 +91,11 @@ impl InputReader {
             self.read_file(of_one_file, &rate).await?;
         }
         let scan = Scan { query: self.query, rows_per_second: self.rows_per_second, max_stall: self.max_stall };
-        let unreadable = scan.run(ranges, self.sink.clone()).await?;
+        let groups = match self.stripes {
+            Some(stripes) => stripes.group(ranges),
+            None => vec![ranges],
+        };
+        let unreadable = scan.run(groups, self.sink.clone()).await?;
         self.sink.pipeline.end_input();
         Ok(unreadable)
     }
@@ -93,29 +104,47 @@ impl InputReader {
         let path = self.folder.file(&self.files[pending[0].file].name);
         let mut reader = Reader::open(&path, &self.file_format, self.query.table.clone())?;
         for &FileRows { id, file, rows: Range { start, end } } in pending {
-            while reader.position() < end {
+            let mut read_next = || {
                 let from = reader.position();
                 let wanted = if from < start { start - from } else { (end - from).min(rate.portion()) };
                 let keys = block_in_place(|| reader.read(wanted.min(FILE_PAGE_ROWS)))?;
                 ensure!(!keys.is_empty(), "{} was cut short during the run", path.display());
-                if from < start {
-                    // Give a stop its chance while rows are skipped.
-                    tokio::task::yield_now().await;
-                    continue;
+                Ok((keys, from..reader.position()))
+            };
+            let (mut position, mut looking_up) = (0, FuturesOrdered::new());
+            while position < end || !looking_up.is_empty() {
+                if position < end && looking_up.len() < PAGES_LOOKED_UP_AT_ONCE {
+                    let (keys, rows) = read_next()?;
+                    position = rows.end;
+                    if rows.start < start {
+                        // Give a stop its chance while rows are skipped.
+                        tokio::task::yield_now().await;
+                        continue;
+                    }
+                    let rest = (rows.end < end).then_some(Input::Rows(file, rows.end..end));
+                    looking_up.push_back(self.page_of(id, keys, Input::Rows(file, rows), rest, rate));
+                } else if let Some(page) = looking_up.next().await {
+                    self.sink.take(page?).await?;
                 }
-                rate.acquire(keys.len() as u64).await;
-                let (keys, missing) = match &self.lookup {
-                    Some(lookup) => lookup.split_by_existence(&keys, self.allows_missing_rows).await?,
-                    None => (keys, Keys::default()),
-                };
-                let covered = Input::Rows(file, from..reader.position());
-                let rest = (reader.position() < end).then(|| Input::Rows(file, reader.position()..end));
-                self.sink
-                    .take(InputPage { id, rows: keys.into(), read_at: Instant::now(), missing, covered, rest })
-                    .await?;
             }
         }
         Ok(())
+    }
+
+    async fn page_of(
+        &self,
+        id: RangeId,
+        keys: Keys,
+        covered: Input,
+        rest: Option<Input>,
+        rate: &RateLimit,
+    ) -> anyhow::Result<InputPage> {
+        rate.acquire(keys.len() as u64).await;
+        let (keys, missing) = match &self.lookup {
+            Some(lookup) => lookup.split_by_existence(&keys, self.allows_missing_rows).await?,
+            None => (keys, Keys::default()),
+        };
+        Ok(InputPage { id, rows: keys.into(), read_at: Instant::now(), missing, covered, rest })
     }
 }
 

@@ -1,8 +1,9 @@
-//! The `backfill` command. For each table it makes a `plan`, decides how to `start`, readies the `workspace`, and has
+//! The `backfill` command. For each table it makes a `plan` and its `checks`, decides how to `start`, readies the `workspace`, and has
 //! `run` make a pass over what is pending. After a loss, or an ALTER TABLE under `--direct`, it does all of that
 //! again.
 
 mod advice;
+mod checks;
 mod direct;
 mod dry_run;
 mod export_age;
@@ -16,7 +17,9 @@ mod run;
 mod sender;
 mod settler;
 mod start;
+mod stripes;
 mod summary;
+mod warnings;
 mod watcher;
 mod workspace;
 
@@ -48,8 +51,8 @@ const MAX_LOSSES: u32 = 3;
 
 pub async fn backfill(config: Config, context: Context) -> anyhow::Result<()> {
     let job = Job::connect(config, context).await?;
-    let mut command = Command { job: &job, has_begun: false, finished: Vec::new(), reports: Vec::new() };
-    let result = job.for_each_table(async |table| command.backfill_and_report(table).await).await;
+    let mut command = Command { has_begun: false, finished: Vec::new(), reports: Vec::new() };
+    let result = job.for_each_table(async |job, table| command.backfill_and_report(job, table).await).await;
     if job.tables.len() > 1 && command.finished.len() == job.tables.len() {
         // From now on the same command makes a new run of each table.
         command.finished.iter().try_for_each(|folder| amend_journal(folder, |state| state.command_tables = None))?;
@@ -60,8 +63,13 @@ pub async fn backfill(config: Config, context: Context) -> anyhow::Result<()> {
     result
 }
 
-struct Command<'a> {
-    job: &'a Job,
+enum Done {
+    Run,
+    /// The words say why, for the summary.
+    NothingSent(String),
+}
+
+struct Command {
     /// Whether any table has come past its checks.
     has_begun: bool,
     /// The folders of the tables with nothing left to do.
@@ -69,75 +77,103 @@ struct Command<'a> {
     reports: Vec<Value>,
 }
 
-impl Command<'_> {
-    async fn backfill_and_report(&mut self, table: Arc<Table>) -> anyhow::Result<()> {
-        let Job { config, context, .. } = self.job;
-        let (before, started) = (Counts::of(&context.progress), Instant::now());
+impl Command {
+    /// Returns the table's words for the summary.
+    async fn backfill_and_report(&mut self, mut job: Job, table: Arc<Table>) -> anyhow::Result<String> {
+        let (before, started) = (Counts::of(&job.context.progress), Instant::now());
         let mut report = json!({"table": table.to_string()});
-        let result = Box::pin(self.backfill_table(table.clone(), &mut report)).await;
+        let result = Box::pin(self.backfill_table(&mut job, table.clone(), &mut report)).await;
 
+        let Job { config, context, .. } = &job;
         let counts = Counts::of(&context.progress).since(before);
         counts.add_to(&mut report, config.mode == Mode::Direct);
         report["exit_code"] = Exit::of(&result).code().into();
         report["error"] = result.as_ref().err().map(|error| format!("{error:#}")).into();
         self.reports.push(report);
         context.progress.report("tables", self.reports.clone());
-        if result.as_ref().is_ok_and(|has_run| *has_run) {
-            let done = match config.mode {
-                Mode::ExportOnly => format!("exported {}", counted(counts.read, "key")),
-                Mode::Events { .. } => format!("sent {}", counted(counts.sent, "key")),
-                Mode::Direct => format!(
-                    "sent {} ({} of them as events) and {}",
-                    counted(counts.sent, "row"),
-                    HumanCount(counts.sent_as_events),
-                    counted(counts.repaired, "repair event")
-                ),
-            };
-            context.console.print(format!("{table}: {done} in {}", human_duration(started.elapsed())));
+        if let Done::NothingSent(words) = result? {
+            return Ok(words);
         }
-        result.map(drop)
+        let done = match config.mode {
+            Mode::ExportOnly => format!("exported {}", counted(counts.read, "key")),
+            Mode::Events { .. } => format!("sent {}", counted(counts.sent, "key")),
+            Mode::Direct => format!(
+                "sent {} ({} of them as events) and {}",
+                counted(counts.sent, "row"),
+                HumanCount(counts.sent_as_events),
+                counted(counts.repaired, "repair event")
+            ),
+        };
+        let words = format!("{done} in {}", human_duration(started.elapsed()));
+        context.console.print(format!("{table}: {words}"));
+        Ok(words)
     }
 
-    /// Returns whether there was anything to run.
-    async fn backfill_table(&mut self, mut table: Arc<Table>, report: &mut Value) -> anyhow::Result<bool> {
-        let (job @ Job { config, context, .. }, mut losses) = (self.job, 0);
-        let make_plan = |table: Arc<Table>, is_locked| {
-            context.unless_stopped(
-                HOW_TO_RESUME,
-                Box::pin(async move {
-                    if !config.is_dry_run {
-                        direct::settle_earlier_run(job, &table, is_locked).await?;
-                    }
-                    Plan::make(job, table).await
-                }),
-            )
+    async fn backfill_table(
+        &mut self,
+        job: &mut Job,
+        mut table: Arc<Table>,
+        report: &mut Value,
+    ) -> anyhow::Result<Done> {
+        if !job.config.is_dry_run {
+            job.context.unless_stopped(HOW_TO_RESUME, Box::pin(direct::settle_earlier_run(job, &table, false))).await?;
+        }
+        resume::follow_earlier_run(&mut job.config, &table)?;
+        let (job @ Job { config, context, .. }, mut losses) = (&*job, 0);
+        let mut note_topic = |plan: &Plan| {
+            if let Some(destination) = &plan.destination {
+                report["topic"] = destination.info.name.to_string().into();
+                report["batching"] = destination.info.decision.batching.name().into();
+            }
         };
-        let mut plan = make_plan(table.clone(), false).await?;
-        if let Some(destination) = &plan.destination {
-            report["topic"] = destination.info.name.to_string().into();
-            report["batching"] = destination.info.decision.batching.name().into();
-        }
+        let make_plan = |table| context.unless_stopped(HOW_TO_RESUME, Box::pin(Plan::make(job, table)));
         if config.is_dry_run {
-            return dry_run::print(job, &plan).await.map(|()| false);
+            let plan = make_plan(table).await.inspect(note_topic).inspect_err(|_| dry_run::print_no_plan(job))?;
+            return context
+                .unless_stopped(HOW_TO_RESUME, Box::pin(dry_run::print(job, &plan)))
+                .await
+                .map(Done::NothingSent);
         }
+        let checked_plan = async |table| {
+            let plan = make_plan(table).await?;
+            let checks = async { checks::first_failure(checks::make(job, &plan).await) };
+            context.unless_stopped(HOW_TO_RESUME, Box::pin(checks)).await.map(|()| plan)
+        };
+        let plan_again = async |table: Arc<Table>| {
+            context.unless_stopped(HOW_TO_RESUME, Box::pin(direct::settle_earlier_run(job, &table, true))).await?;
+            checked_plan(table).await
+        };
+        let mut plan = checked_plan(table.clone()).await?;
+        note_topic(&plan);
         if config.rerun == Rerun::Restart && !self.has_begun {
-            self.abandon_earlier_runs()?;
+            abandon_earlier_runs(job)?;
         }
+        let mut is_first_pass = true;
         let (workspace, mut rerun) = (Workspace::lock(job, &plan).await?, config.rerun);
         loop {
             let identity = start::identity(job, &plan, workspace.key_file.as_ref());
             let start = context.unless_stopped(HOW_TO_RESUME, start::decide(job, &plan, rerun, &identity)).await?;
             if !std::mem::replace(&mut self.has_begun, true) {
-                self.copy_log(&plan.folder)?;
+                copy_log(job, &plan.folder)?;
+            }
+            if std::mem::take(&mut is_first_pass) {
+                log_first_lines(job, &plan)?;
             }
             let state = match start {
-                Start::Skip(state) => match self.check_finished(&plan, &workspace, *state).await? {
-                    Some(state) => return self.conclude(&plan, &state, &[]).map(|()| false),
+                Start::Skip(state) => match check_finished(job, &plan, &workspace, *state).await? {
+                    Some(state) => {
+                        return self
+                            .conclude(job, &plan, &state, &[])
+                            .map(|()| Done::NothingSent(format!("left alone, since {}", start::when_finished(&state))));
+                    }
                     None => continue,
                 },
                 Start::Resume(state) => workspace.resume(job, &plan, *state)?,
                 Start::New { leftovers, reason } => {
-                    reason.inspect(|reason| tracing::info!("Starting from the first row, because {reason}"));
+                    match reason {
+                        Some(reason) => tracing::info!("Starting from the first row, because {reason}"),
+                        None => tracing::info!("Starting a new run"),
+                    }
                     let mut state = workspace.begin(job, &plan, identity, leftovers)?;
                     if config.mode == Mode::ExportOnly {
                         state.cursors = export_age::note_subscriptions(config, &plan.table).await;
@@ -146,20 +182,22 @@ impl Command<'_> {
                 }
             };
             if losses == 0 {
-                plan.log_warnings(config);
+                warnings::log(&plan, config);
             }
             let error = match Box::pin(run::run(job, &plan, &workspace.journal, state)).await {
-                Ok(outcome) => return self.conclude(&plan, &outcome.state, &outcome.unreadable).map(|()| true),
+                Ok(outcome) => {
+                    return self.conclude(job, &plan, &outcome.state, &outcome.unreadable).map(|()| Done::Run);
+                }
                 Err(error) => error,
             };
             if let Some(loss) = error.downcast_ref::<Loss>().filter(|loss| !loss.is_deletion && losses + 1 < MAX_LOSSES)
             {
                 losses += 1;
-                plan = make_plan(table.clone(), true).await.map_err(|error| advice::after_loss(error, loss, config))?;
+                plan = plan_again(table.clone()).await.map_err(|error| advice::after_loss(error, loss, config))?;
             } else if error.downcast_ref::<TableChanged>().is_some_and(TableChanged::is_altered) {
                 tracing::info!("The columns of {table} have changed, so the run is planned again");
-                table = job.find_table(&cql::quote_identifier(&table.name)).await?;
-                plan = make_plan(table.clone(), true).await?;
+                table = job.find_table(&table.keyspace, &cql::quote_identifier(&table.name)).await?;
+                plan = plan_again(table.clone()).await?;
             } else {
                 return Err(advice::with_next_step(error, &plan, config));
             }
@@ -167,60 +205,72 @@ impl Command<'_> {
         }
     }
 
-    /// Returns the state of a finished run, unless messages that it left unread have been lost since. That makes the
-    /// run an unfinished one again.
-    async fn check_finished(&self, plan: &Plan, workspace: &Workspace, state: State) -> anyhow::Result<Option<State>> {
-        let check = async |destination: Option<&Destination>, cursors: &Option<CursorSnapshot>| {
-            let Some(destination) = destination.filter(|_| cursors.is_some()) else { return Ok(()) };
-            destination.loss_monitor(cursors.clone()).insist(&destination.info, None, true).await
-        };
-        let check_both = async {
-            check(plan.destination.as_ref(), &state.cursors).await?;
-            let events = plan.direct.as_ref().map(|direct| &direct.events);
-            check(events, &state.event_cursors).await.map_err(watcher::of_events_topic)
-        };
-        if let Err(error) = self.job.context.unless_stopped(HOW_TO_RESUME, Box::pin(check_both)).await {
-            let loss = Some(error.downcast::<Loss>()?);
-            DoubtLog::at(&plan.folder.state()).doubt_repairs()?;
-            return workspace.journal.save(&State { stage: Stage::Running, loss, ..state }).map(|()| None);
-        }
-        let way =
-            if self.job.config.rerun == Rerun::SkipFinished { "leave out --skip-finished" } else { "give --restart" };
-        tracing::info!("{} was finished by an earlier run, and is left alone; {way} to send it again", plan.table);
-        Ok(Some(state))
-    }
-
-    fn conclude(&mut self, plan: &Plan, state: &State, unreadable: &[Unreadable]) -> anyhow::Result<()> {
+    fn conclude(&mut self, job: &Job, plan: &Plan, state: &State, unreadable: &[Unreadable]) -> anyhow::Result<()> {
         if state.stage != Stage::Running {
             self.finished.push(plan.folder.clone());
         }
-        self.job.context.progress.meter("failed", "keys").add(state.rejected);
-        advice::check_complete(state, unreadable, &plan.folder, &self.job.config)
+        job.context.progress.meter("failed", "keys").add(state.rejected);
+        advice::check_complete(state, unreadable, &plan.folder, &job.config)
     }
+}
 
-    /// If this command is stopped, no table may go back to where it was before `--restart`.
-    fn abandon_earlier_runs(&self) -> anyhow::Result<()> {
-        let Job { config, keyspace, tables, .. } = self.job;
-        let mut folders = tables.iter().map(|name| config.folder(keyspace, name.trim_matches('"')));
-        folders.try_for_each(|folder| amend_journal(&folder, |state| state.stage = Stage::Abandoned))
+/// Returns the state of a finished run, unless messages that it left unread have been lost since. That makes the
+/// run an unfinished one again.
+async fn check_finished(job: &Job, plan: &Plan, workspace: &Workspace, state: State) -> anyhow::Result<Option<State>> {
+    let check = async |destination: Option<&Destination>, cursors: &Option<CursorSnapshot>| {
+        let Some(destination) = destination.filter(|_| cursors.is_some()) else { return Ok(()) };
+        destination.loss_monitor(cursors.clone()).insist(&destination.info, None, true).await
+    };
+    let check_both = async {
+        check(plan.destination.as_ref(), &state.cursors).await?;
+        let events = plan.direct.as_ref().map(|direct| &direct.events);
+        check(events, &state.event_cursors).await.map_err(watcher::of_events_topic)
+    };
+    if let Err(error) = job.context.unless_stopped(HOW_TO_RESUME, Box::pin(check_both)).await {
+        let loss = Some(error.downcast::<Loss>()?);
+        DoubtLog::at(&plan.folder.state()).doubt_repairs()?;
+        return workspace.journal.save(&State { stage: Stage::Running, loss, ..state }).map(|()| None);
     }
+    let way = if job.config.rerun == Rerun::SkipFinished { "leave out --skip-finished" } else { "give --restart" };
+    tracing::info!("{} was finished by an earlier run, and is left alone; {way} to send it again", plan.table);
+    Ok(Some(state))
+}
 
-    fn copy_log(&self, folder: &Folder) -> anyhow::Result<()> {
-        let Job { config, context, .. } = self.job;
-        let copy_to = |logs: &Path| {
-            let run = config.selection.shard.folder_in(logs).join(folder.export_id(jiff::Timestamp::now()));
-            context.console.copy_to(&run.join("operation.log"))
-        };
-        match &config.log_dir {
-            Some(logs) => copy_to(logs)?,
-            // A read-only working folder, as in a container, is no reason to refuse.
-            None if context.client_conf.is_none() => {
-                copy_to(Path::new("logs")).unwrap_or_else(|error| tracing::debug!("keeping no log: {error:#}"));
-            }
-            None => {}
+/// If this command is stopped, no table may go back to where it was before `--restart`.
+fn abandon_earlier_runs(job: &Job) -> anyhow::Result<()> {
+    let Job { config, tables, .. } = job;
+    let mut folders = tables.iter().map(|table| config.folder(&table.keyspace, table.bare_name()));
+    folders.try_for_each(|folder| amend_journal(&folder, |state| state.stage = Stage::Abandoned))
+}
+
+fn copy_log(job: &Job, folder: &Folder) -> anyhow::Result<()> {
+    let Job { config, context, .. } = job;
+    let copy_to = |logs: &Path| {
+        let run = config.selection.shard.folder_in(logs).join(folder.export_id(jiff::Timestamp::now()));
+        context.console.copy_to(&run.join("operation.log"))
+    };
+    match &config.log_dir {
+        Some(logs) => copy_to(logs)?,
+        // A read-only working folder, as in a container, is no reason to refuse.
+        None if context.client_conf.is_none() => {
+            copy_to(Path::new("logs")).unwrap_or_else(|error| tracing::debug!("keeping no log: {error:#}"));
         }
-        Ok(())
+        None => {}
     }
+    Ok(())
+}
+
+fn log_first_lines(job: &Job, plan: &Plan) -> anyhow::Result<()> {
+    let selection = Some(job.config.selection.describe()).filter(|flags| !flags.is_empty());
+    let rows = format!("{}{}", plan.table, selection.map_or(String::new(), |flags| format!(" ({flags})")));
+    match &plan.destination {
+        Some(destination) => {
+            tracing::info!("Backfilling {rows} to the {} {}", destination.role.name(), destination.info.name)
+        }
+        None => tracing::info!("Exporting the keys of {rows}"),
+    }
+    tracing::info!("Journal: {}", std::path::absolute(plan.folder.state())?.display());
+    Ok(())
 }
 
 /// Does nothing where there is no readable journal.

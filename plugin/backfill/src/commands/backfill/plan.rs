@@ -1,6 +1,5 @@
-//! Everything that is learned and checked before the first row is read. Making a plan changes nothing.
+//! Everything that is learned before the first row is read. Making a plan changes nothing.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,21 +8,19 @@ use engine::files;
 use engine::units::{HumanBytes, human_duration};
 
 use super::direct::{self, Direct};
-use crate::cassandra::{Estimate, RangeQuery};
+use crate::cassandra::{Estimate, RangeQuery, RowFilter};
 use crate::commands::config::{Config, Mode};
-use crate::commands::destination::Destination;
+use crate::commands::destination::{Destination, TopicRole};
 use crate::commands::job::Job;
 use crate::delivery::TopicInfo;
 use crate::export::{Compression, Folder};
 use crate::format::{EventFormat, Format};
 use crate::pulsar::{Client, Message};
-use crate::table::Table;
+use crate::table::{Table, ValueColumn};
 use crate::token_range::TokenRange;
 
 /// The estimate may be this many times too high, so only a disk that is smaller still is refused.
 const ESTIMATE_SLACK: u64 = 2;
-/// From this many rows on, a run of events says how long the connector will need.
-const LARGE_TABLE_ROWS: u64 = 1_000_000;
 
 pub struct Plan {
     pub table: Arc<Table>,
@@ -36,6 +33,8 @@ pub struct Plan {
     pub destination: Option<Destination>,
     pub direct: Option<Direct>,
     pub estimate: Estimate,
+    /// The columns outside the key, for the warnings about the connector.
+    pub value_columns: Vec<ValueColumn>,
 }
 
 impl Plan {
@@ -51,15 +50,18 @@ impl Plan {
             None => Arc::new(EventFormat::new(table.clone())?),
         };
         let values = direct.as_ref().map(|direct| direct.format.rows.value_columns());
-        let prepare = |condition| RangeQuery::prepare(job.cluster.clone(), table.clone(), condition, values);
-        let query = Arc::new(prepare(selection.condition.as_deref()).await?);
-        let estimate = async {
-            match range.as_ref().filter(|_| selection.keys_from.is_none()) {
+        let prepare = |filter| RangeQuery::prepare(job.cluster.clone(), table.clone(), filter, values);
+        let query_and_estimate = async {
+            let query = Arc::new(prepare(selection.row_filter()).await?);
+            let estimate = match range.as_ref().filter(|_| selection.keys_from.is_none()) {
                 // A condition that few rows meet could make one page take minutes.
-                Some(range) if selection.condition.is_some() => Estimate::of(&prepare(None).await?, range).await,
-                Some(range) => Estimate::of(&query, range).await,
-                None => Ok(Estimate::default()),
-            }
+                Some(range) if selection.filters_rows() => {
+                    Estimate::of(&prepare(RowFilter::default()).await?, range).await?
+                }
+                Some(range) => Estimate::of(&query, range).await?,
+                None => Estimate::default(),
+            };
+            anyhow::Ok((query, estimate))
         };
         let info = async {
             let (Some(client), None) = (&job.client, &data_topic) else { return Ok(data_topic) };
@@ -68,22 +70,16 @@ impl Plan {
                 .await
                 .map(Some)
         };
-        let (estimate, info) = tokio::try_join!(estimate, info)?;
+        let ((query, estimate), info, value_columns) =
+            tokio::try_join!(query_and_estimate, info, job.cluster.unguarded_value_columns(&table))?;
 
         let folder = config.folder(&table.keyspace, &table.name);
-        let mut plan = Plan { table, query, range, folder, format, destination: None, direct, estimate };
-        if let Some((client, info)) = job.client.clone().zip(info) {
-            plan.destination = Some(plan.checked_destination(config, client, info).await?);
-        }
+        let mut plan = Plan { table, query, range, folder, format, destination: None, direct, estimate, value_columns };
+        plan.destination = job.client.clone().zip(info).map(|(client, info)| plan.destination_of(config, client, info));
         Ok(plan)
     }
 
-    async fn checked_destination(
-        &self,
-        config: &Config,
-        client: Arc<Client>,
-        info: TopicInfo,
-    ) -> anyhow::Result<Destination> {
+    fn destination_of(&self, config: &Config, client: Arc<Client>, info: TopicInfo) -> Destination {
         let (template, mut sample) = (self.format.template(), Vec::new());
         self.format.encode(&self.estimate.sample, Instant::now(), &mut sample);
         let sample_bytes: u64 = Message::all(&sample).map(|message| template.stored_bytes(message)).sum();
@@ -95,59 +91,25 @@ impl Plan {
             requirements = Destination::requirements_of_rows(rows, bytes);
             settings = direct::settings_for(&info, settings, &requirements);
         }
-        let destination = Destination { client, info, template, settings, requirements };
-        destination.check().await?;
-        if self.direct.is_none() {
-            destination.check_key_schema().await?;
-        }
-        Ok(destination)
+        let role = if self.direct.is_some() { TopicRole::Data } else { TopicRole::Events };
+        Destination { role, table: self.table.clone(), client, info, template, settings, requirements }
     }
 
-    fn rows_of_job(&self, config: &Config) -> u64 {
+    /// The topics that the run sends to, the events topic first.
+    pub fn destinations(&self) -> impl Iterator<Item = &Destination> {
+        self.direct.iter().map(|direct| &direct.events).chain(&self.destination)
+    }
+
+    pub fn rows_of_job(&self, config: &Config) -> u64 {
         self.estimate.rows.unwrap_or(0).saturating_mul(config.selection.shard.count().into())
     }
 
     /// How long the rows would take to reach the data topic as events, unless that is not known or is not their way.
     pub fn connector_estimate(&self, config: &Config) -> Option<String> {
         let time = human_duration(Destination::connector_time(self.rows_of_job(config)));
-        (self.direct.is_none() && self.estimate.rows.is_some() && config.selection.condition.is_none()).then(|| {
+        (self.direct.is_none() && self.estimate.rows.is_some() && !config.selection.filters_rows()).then(|| {
             format!("one connector instance needs about {time} for these rows; --direct writes them to the data topic without it")
         })
-    }
-
-    /// The checks of either topic that could not be made.
-    pub fn skipped_checks(&self) -> BTreeSet<String> {
-        let destinations = self.destination.iter().chain(self.direct.iter().map(|direct| &direct.events));
-        destinations.flat_map(|destination| destination.info.skipped_checks()).collect()
-    }
-
-    /// Says what the operator should know before the run.
-    pub fn log_warnings(&self, config: &Config) {
-        if let Some(estimate) = self
-            .connector_estimate(config)
-            .filter(|_| self.rows_of_job(config) >= LARGE_TABLE_ROWS && !config.is_dry_run)
-        {
-            tracing::info!("Note: {estimate}");
-        }
-        for limit in self.direct.iter().flat_map(|direct| direct.format.rows.connector_limits()) {
-            tracing::warn!("{limit}");
-        }
-        for check in self.skipped_checks() {
-            tracing::warn!("could not check {check}");
-        }
-        let table = &self.table;
-        if !table.has_cdc {
-            tracing::warn!(
-                "{table} has CDC off, so changes made from now on are not streamed; turn it on first with ALTER TABLE \
-                 {table} WITH cdc = true"
-            );
-        }
-        if let Some(name) = table.column_names().find(|name| name.chars().any(char::is_uppercase)) {
-            tracing::warn!(
-                "the live CDC agent fails on a key column with capitals in its name, such as {name}, so no later change \
-                 of {table} is streamed until the column is renamed in lower case. The backfill is not affected"
-            );
-        }
     }
 
     /// The size of the export files, before any compression.
@@ -161,7 +123,7 @@ impl Plan {
     /// `freed` is the size of the files that will be deleted first.
     pub fn check_disk(&self, config: &Config, unread: f64, freed: u64) -> anyhow::Result<()> {
         let is_foreseeable = self.estimate.from_statistics
-            && config.selection.condition.is_none()
+            && !config.selection.filters_rows()
             && config.export_format.compression == Compression::None
             && config.mode.writes_export_files();
         let Some(whole) = self.export_bytes(config).filter(|_| is_foreseeable) else { return Ok(()) };

@@ -4,11 +4,11 @@ use anyhow::ensure;
 use engine::units::counted;
 use engine::{Failure, Shard};
 
-use crate::commands::config::{Config, Rerun};
+use crate::commands::config::{Config, Mode, Rerun};
 use crate::commands::destination::Destination;
 use crate::delivery::Loss;
 use crate::export::Folder;
-use crate::journal::{Identity, Stage, State};
+use crate::journal::{Identity, LoadLimits, Stage, State};
 use crate::table::Table;
 
 /// What makes the journal's run another one than the command's.
@@ -17,6 +17,78 @@ pub struct Difference {
     pub description: String,
     /// The flags that would make it the same run, if any could.
     pub cure: Option<String>,
+}
+
+impl Difference {
+    /// Says first how to resume the run, since the other ways lose its progress.
+    pub fn refusal(self, folder: &Folder, state: &State) -> anyhow::Error {
+        let started_by = state.invocation.as_ref().map_or(String::new(), |it| format!(", as in: {}\n", it.command));
+        let resume = self.cure.map_or(" ".into(), |cure| match started_by.is_empty() {
+            true => format!(" Give {cure} to resume it. "),
+            false => format!(" Give {cure} to resume it{started_by}"),
+        });
+        anyhow::anyhow!(
+            "{} holds an unfinished run {}.{resume}Pass --restart to discard it and start over, or choose another --data-dir",
+            folder.root().display(),
+            self.description
+        )
+    }
+}
+
+/// Fits a command to the unfinished run that it resumes, before any topic is looked at. A topic that differs is
+/// refused here, since the checks of the wrong topic would hide the flag that was forgotten.
+pub fn follow_earlier_run(config: &mut Config, table: &Table) -> anyhow::Result<()> {
+    let folder = config.folder(&table.keyspace, &table.name);
+    let earlier = State::read(&folder).unwrap_or_default().filter(|state| {
+        config.rerun != Rerun::Restart && state.stage.is_unfinished() && state.identity.table_id == table.id
+    });
+    let Some((state, invocation)) = earlier.as_ref().and_then(|state| Some((state, state.invocation.as_ref()?))) else {
+        return Ok(());
+    };
+    let is_direct = config.mode == Mode::Direct;
+    let topic = if is_direct { config.data_topic(table) } else { config.events_topic(table) }?;
+    if let Some(then) =
+        state.topic.as_ref().filter(|then| config.mode != Mode::ExportOnly && then.name != topic.to_string())
+    {
+        let cure = match (invocation.is_direct, is_direct) {
+            (true, false) => "--direct".to_owned(),
+            (false, true) => "no --direct".to_owned(),
+            (true, true) => format!("--data-topic {}", then.name),
+            (false, false) => match then.name.strip_suffix(&table.to_string()) {
+                Some(prefix) => format!("--events-topic-prefix {prefix}"),
+                None => format!("--events-topic {}", then.name),
+            },
+        };
+        let difference = Difference { description: format!("to another topic, {}", then.name), cure: Some(cure) };
+        return Err(difference.refusal(&folder, state));
+    }
+
+    let (given, then) = (config.limits, invocation.limits);
+    let kept = LoadLimits {
+        max_rows_per_second: then.max_rows_per_second.filter(|_| given.max_rows_per_second.is_none()),
+        max_backlog: then.max_backlog.filter(|_| given.max_backlog.is_none()),
+    };
+    if !kept.flags().is_empty() {
+        tracing::info!(
+            "Keeping the earlier run's {}. To lift a limit, give --max-rows-per-second 0 or --max-backlog unlimited",
+            kept.flags()
+        );
+    }
+    config.set_limits(LoadLimits {
+        max_rows_per_second: given.max_rows_per_second.or(kept.max_rows_per_second),
+        max_backlog: given.max_backlog.or(kept.max_backlog),
+    });
+    Ok(())
+}
+
+/// Whether two selections differ at most in the spaces of their conditions, outside of quotes.
+fn is_same_selection(then: &str, now: &str) -> bool {
+    let squeezed = |text: &str| -> Vec<String> {
+        let squeeze = |(index, part): (usize, &str)| if index % 2 == 0 { part.replace(' ', "") } else { part.into() };
+        text.split('\'').enumerate().map(squeeze).collect()
+    };
+    let has_other_quotes = then.contains("$$") || then.contains("\\\"");
+    then == now || !has_other_quotes && squeezed(then) == squeezed(now)
 }
 
 pub fn difference(state: &State, now: &Identity, destination: Option<&Destination>) -> Option<Difference> {
@@ -29,8 +101,8 @@ pub fn difference(state: &State, now: &Identity, destination: Option<&Destinatio
         (format!("of a table {} that has been dropped and created again since", then.table), None)
     } else if then.selection.is_empty() && !now.selection.is_empty() {
         ("of another selection of rows (the whole table)".into(), Some(format!("no {}", now.selection)))
-    } else if then.selection != now.selection {
-        (format!("of another selection of rows ({})", then.selection), Some("that selection".into()))
+    } else if !is_same_selection(&then.selection, &now.selection) {
+        (format!("of another selection of rows ({})", then.selection), Some(then.selection.clone()))
     } else if then.format != now.format {
         ("with other CSV options".into(), Some("the same --export-dsbulk-option".into()))
     } else {
@@ -109,7 +181,7 @@ pub fn check_shard_count(config: &Config, table: &Table) -> anyhow::Result<()> {
     for other in shards.filter(|other| other.count() != config.selection.shard.count()) {
         let folder = Folder::new(&other.folder_in(&config.data_dir), &table.keyspace, &table.name);
         let kind = match State::read(&folder).unwrap_or_default().map(|state| state.stage) {
-            Some(Stage::Running | Stage::Draining | Stage::Exported) => "an unfinished",
+            Some(stage) if stage.is_unfinished() => "an unfinished",
             Some(Stage::Finished) if config.rerun == Rerun::SkipFinished => "a finished",
             _ => continue,
         };

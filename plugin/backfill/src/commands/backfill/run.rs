@@ -14,8 +14,10 @@ use super::plan::Plan;
 use super::sender::{Sender, Topics};
 use super::watcher::Watcher;
 use crate::cassandra::Unreadable;
+use crate::commands::activity::Activity;
 use crate::commands::job::{HOW_TO_RESUME, Job};
 use crate::delivery::Loss;
+use crate::export::Folder;
 use crate::journal::{Stage, State};
 use crate::live::{DoubtLog, FollowerBroke};
 use crate::pipeline::{Outputs, Pipeline};
@@ -41,6 +43,7 @@ struct Checkpoints {
     pipeline: Arc<Pipeline>,
     watcher: Option<Arc<Watcher>>,
     progress: Progress,
+    folder: Folder,
 }
 
 /// An error that holds a [`Loss`] has been recorded in the journal.
@@ -95,8 +98,12 @@ async fn pass(
     let (table, format, folder) = (plan.table.clone(), plan.format.clone(), plan.folder.clone());
     let pipeline = Arc::new(Pipeline::new(table, format, folder, journal.clone(), state.clone(), outputs)?);
     let watcher = sender.as_ref().map(|sender| sender.watcher.clone());
-    let checkpoints =
-        Checkpoints { pipeline: pipeline.clone(), watcher: watcher.clone(), progress: context.progress.clone() };
+    let checkpoints = Checkpoints {
+        pipeline: pipeline.clone(),
+        watcher: watcher.clone(),
+        progress: context.progress.clone(),
+        folder: plan.folder.clone(),
+    };
 
     let mut reading = JoinSet::new();
     let work = async {
@@ -146,7 +153,7 @@ impl Checkpoints {
             if let Some(loss) = ending.loss {
                 (state.stage, state.loss) = (Stage::Running, Some(loss));
             } else if ending.is_complete && state.stage == Stage::Draining {
-                state.stage = Stage::Finished;
+                (state.stage, state.finished) = (Stage::Finished, Some(jiff::Timestamp::now()));
             }
         };
         let state = engine::joined(spawn_blocking(move || pipeline.checkpoint(amend)).await)?;
@@ -162,6 +169,9 @@ impl Checkpoints {
             tokio::time::sleep(CHECKPOINT_PERIOD).await;
             if let Err(error) = self.take(Ending::default()).await {
                 return error;
+            }
+            if let Err(error) = Activity::of(&self.progress).save(&self.folder) {
+                tracing::debug!("cannot save the run's activity for the status command: {error:#}");
             }
         }
     }

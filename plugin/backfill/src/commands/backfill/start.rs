@@ -31,6 +31,13 @@ pub struct Leftovers {
     pub is_marker_ours: bool,
 }
 
+pub fn when_finished(state: &State) -> String {
+    match state.finished {
+        Some(time) => format!("the last run finished at {time:.0}"),
+        None => format!("the run of {:.0} finished", state.started),
+    }
+}
+
 pub fn identity(job: &Job, plan: &Plan, key_file: Option<&ExportFile>) -> Identity {
     let config = &job.config;
     let of_keys = |file: &ExportFile| {
@@ -120,21 +127,13 @@ async fn go_on_from(
         Stage::Finished | Stage::Abandoned => false,
     };
     match difference {
-        Some(difference) if is_unfinished => {
-            let resume = difference.cure.map_or(String::new(), |cure| format!(" Give {cure} to resume it."));
-            bail!(
-                "{} holds an unfinished run {}.{resume} Pass --restart to discard it and start over, or choose another \
-                 --data-dir",
-                plan.folder.root().display(),
-                difference.description
-            );
-        }
+        Some(difference) if is_unfinished => return Err(difference.refusal(&plan.folder, state)),
         Some(_) => return Ok(Err(None)),
         None if is_skipped => return Ok(Ok(Start::Skip(Box::new(state.clone())))),
         None if state.stage == Stage::Finished => {
             return Ok(Err(Some(format!(
-                "the run of {:.0} finished; --skip-finished leaves such a table alone",
-                state.started
+                "{}. This one sends every row again; --skip-finished leaves such a table alone",
+                when_finished(state)
             ))));
         }
         None if !is_unfinished => return Ok(Err(None)),

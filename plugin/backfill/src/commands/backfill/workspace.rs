@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use engine::files;
 use engine::journal::Journal;
 use engine::units::counted;
+use engine::{files, shell_quote};
 use tokio::task::block_in_place;
 
 use super::key_file;
 use super::plan::Plan;
 use super::start::Leftovers;
+use super::stripes::Stripes;
+use crate::commands::activity::Activity;
 use crate::commands::job::Job;
 use crate::export::{ExportFile, Folder};
-use crate::journal::{Identity, Input, Origin, Pending, Shares, State};
+use crate::journal::{Identity, Input, Invocation, Origin, Pending, Shares, State};
 use crate::pipeline::{recover_files, resplit};
 use crate::token_range::TokenRange;
 
@@ -31,6 +33,7 @@ impl Workspace {
             .and_then(|()| files::check_writable(&folder.exports()))
             .with_context(|| unwritable(folder))?;
         let journal = Arc::new(Journal::lock(&folder.state())?);
+        Activity::remove(folder)?;
         if job.config.selection.keys_from.is_none() {
             return Ok(Workspace { journal, key_file: None });
         }
@@ -92,11 +95,25 @@ impl Workspace {
 }
 
 fn fitted_to_command(mut state: State, job: &Job, plan: &Plan) -> State {
-    let cassandra = &job.config.cassandra;
     state.is_whole_export &= job.config.mode.writes_export_files() || !state.has_ranges_left();
     state.command_tables = job.table_list();
-    resplit(&mut state, cassandra.splits.max(cassandra.concurrency).get(), plan.query.follows_tokens());
+    state.invocation =
+        Some(Invocation { command: resume_command(job), is_direct: plan.direct.is_some(), limits: job.config.limits });
+    if let Some(stripes) = Stripes::of(job, plan) {
+        stripes.cut(&mut state);
+    }
+    resplit(&mut state, job.cluster.splits(), plan.query.follows_tokens());
     state
+}
+
+/// The command names its working folder, because its paths may be relative.
+fn resume_command(job: &Job) -> String {
+    let words: Vec<&str> =
+        job.context.command_line.iter().map(String::as_str).filter(|word| *word != "--restart").collect();
+    let folder = std::env::current_dir().ok().filter(|_| job.context.client_conf.is_none());
+    let change_folder =
+        folder.map_or(String::new(), |folder| format!("cd {} && ", shell_quote(&folder.to_string_lossy())));
+    change_folder + &words.join(" ")
 }
 
 fn unwritable(folder: &Folder) -> String {

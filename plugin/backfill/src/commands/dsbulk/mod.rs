@@ -3,36 +3,55 @@
 mod settings;
 mod syntax;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use engine::secret::ExposeSecret;
+use engine::units::counted;
 use engine::{Failure, did_you_mean};
 use settings::{Effect, SETTINGS};
 use syntax::Setting;
 
 use crate::commands::options::Options;
 
-/// The settings win over the plain flags, as in the Java tool.
+/// The settings win over the plain flags, as in the Java tool. All that are refused are named in one error.
 pub fn apply(options: &mut Options) -> anyhow::Result<()> {
     let given = std::mem::take(&mut options.export.dsbulk_options);
-    let mut apply = || {
-        for Setting { name, label, value } in syntax::parse(given.iter().map(ExposeSecret::expose_secret))? {
-            let is_named =
-                |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
-            let Some((_, effect)) = SETTINGS.iter().find(|(names, _)| names.split(' ').any(is_named)) else {
-                let known = SETTINGS.iter().flat_map(|(names, _)| names.split(' '));
-                anyhow::bail!("{label} is not a setting that we know{}", did_you_mean(&name, known));
-            };
-            match effect {
-                Effect::Set(set) => set(options, &value).with_context(|| name.clone())?,
-                Effect::Only(values, _) if values.iter().any(|one| one.eq_ignore_ascii_case(value.last_name())) => {}
-                Effect::Only([], why) => anyhow::bail!("{name} cannot be honoured: {why}"),
-                Effect::Only(values, why) => anyhow::bail!("{name} can only be {}: {why}", values.join(" or ")),
-                Effect::Note(why) => tracing::info!("Note: {name} has no effect: {why}"),
-            }
+    let (mut refusals, mut notes) = (Vec::new(), Vec::new());
+    for setting in syntax::parse(given.iter().map(ExposeSecret::expose_secret)) {
+        match setting.and_then(|setting| apply_one(options, setting)) {
+            Ok(note) => notes.extend(note),
+            Err(error) => refusals.push(format!("{error:#}")),
         }
-        options.export.format.dialect.check().context("connector.csv")
+    }
+    refusals.extend(options.export.format.dialect.check().err().map(|error| format!("connector.csv: {error:#}")));
+    let refused = match &refusals[..] {
+        [] => {
+            notes.iter().for_each(|note| tracing::info!("Note: {note}"));
+            return Ok(());
+        }
+        [one] if notes.is_empty() => one.clone(),
+        all => format!("remove or change {}:\n  {}", counted(all.len() as u64, "setting"), all.join("\n  ")),
     };
-    apply().map_err(|error| Failure::usage(format!("--export-dsbulk-option: {error:#}")))
+    let noted = if notes.is_empty() { String::new() } else { format!("\nThese may stay:\n  {}", notes.join("\n  ")) };
+    Err(Failure::usage(format!("--export-dsbulk-option: {refused}{noted}")))
+}
+
+/// Returns a note if the setting has no effect.
+fn apply_one(options: &mut Options, Setting { name, label, value }: Setting) -> anyhow::Result<Option<String>> {
+    let is_named = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
+    let Some((names, effect)) = SETTINGS.iter().find(|(names, _)| names.split_whitespace().any(is_named)) else {
+        let known = SETTINGS.iter().flat_map(|(names, _)| names.split_whitespace());
+        bail!("{label} is not a setting of DSBulk 1.10{}", did_you_mean(&name, known));
+    };
+    // Only a name that the table spells out is known to be no part of a password.
+    let label = if names.split_whitespace().any(|known| known == name) { name.clone() } else { label };
+    match effect {
+        Effect::Set(set) => set(options, &value).with_context(|| label.clone())?,
+        Effect::Only(values, _) if values.iter().any(|one| one.eq_ignore_ascii_case(value.last_name())) => {}
+        Effect::Only([], why) => bail!("{label} cannot be honoured: {why}"),
+        Effect::Only(values, why) => bail!("{label} can only be {}: {why}", values.join(" or ")),
+        Effect::Note(why) => return Ok(Some(format!("{label} is ignored: {why}"))),
+    }
+    Ok(None)
 }
 
 #[cfg(test)]
@@ -100,6 +119,28 @@ mod tests {
             applied(&settings.iter().map(String::as_str).collect::<Vec<_>>()).unwrap().export.format,
             Default::default()
         );
+    }
+
+    #[test]
+    fn every_setting_and_shortcut_of_dsbulk_is_known() {
+        let names =
+            include_str!("../../../../../tests/data/dsbulk/names.txt").lines().filter(|line| line.starts_with('-'));
+        assert!(names.clone().count() > 200);
+        for name in names {
+            let refusal = applied(&[&format!("{name}=1")]).err().map(|error| error.to_string()).unwrap_or_default();
+            assert!(!refusal.contains("is not a setting") && !refusal.contains("is not of the form"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn all_refusals_and_notes_come_in_one_message() {
+        let given = ["--schema.query=x|--batch.mode=DISABLED", "-zz=1", "--connector.csv.quote=ab"];
+        let message = applied(&given).unwrap_err().to_string();
+        for part in
+            ["change 3 settings", "schema.query cannot", "setting 3 is not", "csv.quote: ", "batch.mode is ignored"]
+        {
+            assert!(message.contains(part), "{message}");
+        }
     }
 
     #[test]

@@ -1,11 +1,13 @@
 //! What each of DSBulk's settings does here.
 
+use std::num::NonZeroU32;
+
 use anyhow::{Context, anyhow, bail};
 use clap::ValueEnum;
 use scylla::frame::Compression as WireCompression;
 
 use super::syntax::Value;
-use crate::cassandra::options::parse_consistency;
+use crate::cassandra::options::{parse_consistency, parse_count_or_auto};
 use crate::commands::options::Options;
 use crate::export::Compression;
 
@@ -31,11 +33,15 @@ macro_rules! set {
 
 const ALTERS_KEYS: &str = "anything else would alter keys";
 const FIXED_FORM: &str = "keys are written in one form, which loses nothing";
+const ONLY_FOR_LOADS: &str = "it is for loading, and a backfill only reads";
+const JAVA_CODE: &str = "it is Java code";
 const READ_WHOLE: &str = "export files are always read whole";
 
 /// Names have spaces between them. One that ends in `*` stands for all that begin so; the first match counts.
 #[rustfmt::skip]
 pub const SETTINGS: &[(&str, Effect)] = &[
+    ("config.file", Only(&[], "give the file's settings one by one, or as flags in a TOML file for --config")),
+    ("connector.json.*", Note("the export files are CSV")),
     ("connector.name", Only(&["csv"], "the export files are CSV")),
     ("connector.csv.url", Only(&["-"], "--data-dir says where the files go")),
     ("connector.csv.urlfile", Only(&[""], "--data-dir says where the files go")),
@@ -68,25 +74,40 @@ pub const SETTINGS: &[(&str, Effect)] = &[
     ("codec.date", Only(&["ISO_LOCAL_DATE"], FIXED_FORM)),
     ("codec.time", Only(&["ISO_LOCAL_TIME"], FIXED_FORM)),
     ("codec.unit codec.epoch", Note("timestamps are not written as numbers")),
+    ("codec.booleanNumbers codec.overflowStrategy codec.uuidStrategy", Note(ONLY_FOR_LOADS)),
+    ("codec.formatNumbers", Only(&["false"], FIXED_FORM)),
+    ("codec.locale codec.number codec.roundingStrategy", Note(FIXED_FORM)),
+    ("codec.geo", Note("no key that CDC supports has a geometric type")),
 
-    ("schema.splits", set!(source.splits = |value| value.count()?)),
+    ("schema.splits", set!(source.splits = |value| value.parsed(parse_count_or_auto)?)),
     ("schema.query", Only(&[], "give its condition as --where")),
-    ("engine.maxConcurrentQueries", set!(source.concurrency = |value| value.count()?)),
-    ("executor.maxPerSecond", set!(rate.max_rows_per_second = |value| value.number()?)),
+    ("schema.keyspace schema.table", Only(&[], "give --keyspace and --table")),
+    ("schema.graph schema.vertex schema.edge schema.from schema.to", Only(&[], "name a graph's table with --table")),
+    ("schema.mapping", Only(&[], "the export files always hold the key columns, under their own names")),
+    ("schema.preserveTimestamp schema.preserveTtl", Only(&["false"], "an event holds only the key")),
+    ("schema.allowExtraFields schema.allowMissingFields schema.nullToUnset schema.queryTimestamp schema.queryTtl \
+      engine.dataSizeSamplingEnabled batch.bufferSize batch.maxBatchSize batch.maxBatchStatements batch.maxSizeInBytes \
+      batch.mode driver.basic.request.serial-consistency driver.query.serialConsistency \
+      driver.advanced.timestamp-generator.* driver.timestampGenerator", Note(ONLY_FOR_LOADS)),
+    ("stats.modes stats.numPartitions", Note("it is for DSBulk's count command")),
+    ("engine.dryRun", Only(&["false"], "give --dry-run")),
+    ("engine.executionId", Note("a run's log folder is named after its table and its time")),
+    ("runner.promptForPasswords", Note("a missing password is asked for, on a terminal or from standard input")),
+    ("engine.maxConcurrentQueries", set!(source.concurrency = |value| value.parsed(parse_count_or_auto)?)),
+    ("executor.maxPerSecond", set!(rate.max_rows_per_second = |value| Some(value.number()?))),
     ("executor.maxBytesPerSecond", set!(source.driver.max_bytes_per_second = |value| value.bytes()?)),
-    ("executor.maxInFlight", Set(|options, value| {
-        let most = u32::try_from(value.number()?).ok().and_then(std::num::NonZeroU32::new);
-        options.source.concurrency = most.map_or(options.source.concurrency, |most| most.min(options.source.concurrency));
-        Ok(())
-    })),
-    ("executor.continuousPaging.*", Note("ordinary paging is always used")),
+    ("executor.maxInFlight", set!(source.driver.max_in_flight = |value| u32::try_from(value.number()?).ok().and_then(NonZeroU32::new))),
+    ("executor.continuousPaging.* driver.advanced.continuous-paging.*", Note("ordinary paging is always used")),
 
     ("log.directory", set!(log_dir = |value| Some(value.text().into()))),
     ("log.verbosity", Note("--verbose says more")),
-    ("log.maxErrors", Note("read errors are retried, and listed at the end")),
+    ("log.maxErrors", Note("read errors are retried and listed at the end")),
+    ("log.ansiMode", Note("progress bars are drawn only on a terminal")),
+    ("log.maxQueryWarnings log.sources log.row.* log.stmt.*", Note("the log holds no statements and no rows")),
     ("log.checkpoint.*", Note("a stopped run is always resumed from its journal")),
-    ("monitoring.console monitoring.reportRate monitoring.jmx monitoring.csv", Note("progress is shown on standard error, and --report sums it up")),
-    ("monitoring.prometheus.pull.*", Note("--metrics-address serves Prometheus metrics")),
+    ("monitoring.console monitoring.reportRate monitoring.jmx monitoring.csv monitoring.durationUnit monitoring.rateUnit \
+      monitoring.expectedReads monitoring.expectedWrites monitoring.trackBytes driver.advanced.metrics.*", Note("progress is shown on standard error, and --report sums it up")),
+    ("monitoring.prometheus.*", Note("--metrics-address serves Prometheus metrics")),
 
     ("driver.basic.contact-points driver.hosts", set!(source.hosts = |value| value.list())),
     ("driver.basic.default-port driver.port", set!(source.driver.default_port = |value| value.parsed(str::parse)?)),
@@ -96,12 +117,20 @@ pub const SETTINGS: &[(&str, Effect)] = &[
     ("driver.basic.load-balancing-policy.evaluator.allow", set!(source.driver.allowed_nodes = |value| value.list())),
     ("driver.basic.load-balancing-policy.evaluator.deny", set!(source.driver.denied_nodes = |value| value.list())),
     ("driver.basic.load-balancing-policy.slow-replica-avoidance", Note("a replica that times out is always skipped")),
+    ("driver.basic.load-balancing-policy.class",
+        Only(&["DcInferringLoadBalancingPolicy", "DefaultLoadBalancingPolicy", "BasicLoadBalancingPolicy"], JAVA_CODE)),
+    ("driver.basic.load-balancing-policy.evaluator.class", Only(&["SimpleNodeDistanceEvaluator"], JAVA_CODE)),
+    ("driver.policy.lbp.whiteList.hosts", set!(source.driver.allowed_nodes = |value| value.list())),
+    ("driver.policy.lbp.*", Note("each query goes to a replica in the local datacenter")),
+    ("driver.basic.request.default-idempotence driver.query.idempotence", Note("a read can always be repeated")),
+    ("driver.basic.session-name driver.basic.application.*", Note("it only labels the Java driver's session")),
     ("driver.basic.request.page-size driver.query.fetchSize", set!(source.driver.page_size = |value| value.count()?)),
     ("driver.basic.request.timeout driver.socket.readTimeout", set!(source.driver.request_timeout = |value| value.duration()?)),
     ("driver.basic.request.consistency driver.query.consistency", set!(source.consistency = |value| value.parsed(parse_consistency)?)),
-    ("driver.advanced.retry-policy.max-retries driver.policy.maxRetries", Note("retries go on until --max-stall")),
+    ("driver.advanced.retry-policy.max-retries driver.advanced.retry-policy.class driver.policy.maxRetries \
+      driver.advanced.reconnection-policy.* driver.advanced.reconnect-on-init driver.advanced.speculative-execution-policy.*", Note("retries go on until --max-stall")),
     ("driver.advanced.connection.connect-timeout", set!(source.driver.connect_timeout = |value| value.duration()?)),
-    ("driver.advanced.connection.init-query-timeout", Set(|options, value| {
+    ("driver.advanced.connection.init-query-timeout driver.advanced.control-connection.timeout", Set(|options, value| {
         options.source.driver.connect_timeout = options.source.driver.connect_timeout.max(value.duration()?);
         Ok(())
     })),
@@ -115,7 +144,13 @@ pub const SETTINGS: &[(&str, Effect)] = &[
     ("driver.advanced.protocol.version", set!(source.protocol_version = |value| Some(value.text()))),
     ("driver.advanced.address-translator.class driver.addressTranslator",
         Only(&["PassThroughAddressTranslator", "IdentityTranslator"], "it is Java code; nodes that cannot be reached are read through those that can")),
-    ("driver.advanced.metadata.schema.refreshed-keyspaces", Note("only the table's own schema is read")),
+    ("driver.advanced.resolve-contact-points", Note("names are resolved again whenever a node goes down or comes up")),
+    ("driver.advanced.metadata.*", Note("only the table's own schema is read")),
+    ("driver.advanced.throttler.*", Only(&[], "give --max-rows-per-second or --export-max-concurrent-queries")),
+    ("driver.advanced.control-connection.* driver.advanced.connection.* driver.advanced.socket.* driver.advanced.netty.* \
+      driver.advanced.coalescer.* driver.advanced.prepared-statements.* driver.advanced.request.* \
+      driver.advanced.request-tracker.* driver.advanced.session-leak.* driver.advanced.monitor-reporting.* \
+      driver.advanced.protocol.max-frame-length driver.basic.config-reload-interval", Note("it tunes the Java driver, which is not used")),
 
     ("driver.advanced.auth-provider.class driver.auth.provider",
         Only(&["PlainTextAuthProvider", "DsePlainTextAuthProvider", "None"], "only password login is supported")),
@@ -123,7 +158,7 @@ pub const SETTINGS: &[(&str, Effect)] = &[
     ("driver.advanced.auth-provider.password driver.auth.password", set!(source.password = |value| Some(value.text().into()))),
     ("driver.advanced.auth-provider.authorization-id driver.auth.authorizationId",
         set!(source.driver.authorization_id = |value| Some(value.text()))),
-    ("driver.auth.*", Only(&[], "only password login is supported")),
+    ("driver.auth.* driver.advanced.auth-provider.*", Only(&[], "only password login is supported")),
 
     ("driver.advanced.ssl-engine-factory.class driver.ssl.provider", set!(source.tls = |value| Some(uses_tls(value)?))),
     ("driver.advanced.ssl-engine-factory.truststore-path driver.ssl.truststore.path", set!(source.truststore = |value| Some(value.text().into()))),

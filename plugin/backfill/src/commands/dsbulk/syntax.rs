@@ -6,18 +6,29 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use engine::units::{parse_duration, parse_size};
 
-const SHORTCUTS: [(&str, &str); 24] = [
+const SHORTCUTS: &[(&str, &str)] = &[
+    ("allow", "driver.basic.load-balancing-policy.evaluator.allow"),
     ("b", "driver.basic.cloud.secure-connect-bundle"),
     ("c", "connector.name"),
     ("cl", "driver.basic.request.consistency"),
     ("comment", "connector.csv.comment"),
     ("dc", "driver.basic.load-balancing-policy.local-datacenter"),
     ("delim", "connector.csv.delimiter"),
+    ("deny", "driver.basic.load-balancing-policy.evaluator.deny"),
+    ("dryRun", "engine.dryRun"),
+    ("e", "schema.edge"),
     ("encoding", "connector.csv.encoding"),
     ("escape", "connector.csv.escape"),
+    ("f", "config.file"),
+    ("from", "schema.from"),
+    ("g", "schema.graph"),
     ("h", "driver.basic.contact-points"),
     ("header", "connector.csv.header"),
+    ("jmx", "monitoring.jmx"),
+    ("k", "schema.keyspace"),
+    ("locale", "codec.locale"),
     ("logDir", "log.directory"),
+    ("m", "schema.mapping"),
     ("maxConcurrentFiles", "connector.csv.maxConcurrentFiles"),
     ("maxConcurrentQueries", "engine.maxConcurrentQueries"),
     ("maxErrors", "log.maxErrors"),
@@ -26,10 +37,22 @@ const SHORTCUTS: [(&str, &str); 24] = [
     ("newline", "connector.csv.newline"),
     ("nullStrings", "codec.nullStrings"),
     ("p", "driver.advanced.auth-provider.password"),
+    ("partitions", "stats.numPartitions"),
     ("port", "driver.basic.default-port"),
+    ("prometheus", "monitoring.prometheus.pull.enabled"),
     ("query", "schema.query"),
+    ("quote", "connector.csv.quote"),
+    ("reportRate", "monitoring.reportRate"),
+    ("skipRecords", "connector.csv.skipRecords"),
+    ("stats", "stats.modes"),
+    ("t", "schema.table"),
     ("timeZone", "codec.timeZone"),
+    ("timestamp", "schema.preserveTimestamp"),
+    ("to", "schema.to"),
+    ("ttl", "schema.preserveTtl"),
     ("u", "driver.advanced.auth-provider.username"),
+    ("url", "connector.csv.url"),
+    ("v", "schema.vertex"),
     ("verbosity", "log.verbosity"),
 ];
 
@@ -41,11 +64,13 @@ pub struct Setting {
     pub value: Value,
 }
 
-/// Returns the settings in the order in which they were given.
-pub fn parse<'a>(options: impl Iterator<Item = &'a str>) -> anyhow::Result<Vec<Setting>> {
-    let mut words = options.flat_map(split);
-    let mut settings: Vec<Setting> = Vec::new();
-    while let Some(word) = words.next() {
+/// Returns the settings in the order in which they were given, with an error for each word that is none.
+pub fn parse<'a>(options: impl Iterator<Item = &'a str>) -> Vec<anyhow::Result<Setting>> {
+    let mut words = options.flat_map(|option| split(option).into_iter().enumerate());
+    let (mut settings, mut follows_password) = (Vec::new(), false);
+    while let Some((index, word)) = words.next() {
+        follows_password &= index > 0;
+        let position = format!("setting {}", settings.len() + 1);
         let (spelling, value) =
             word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value.to_owned())));
         let is_name = |name: &str| {
@@ -56,18 +81,21 @@ pub fn parse<'a>(options: impl Iterator<Item = &'a str>) -> anyhow::Result<Vec<S
             (Some(long), _) => long.trim_start_matches("dsbulk.").replacen("datastax-java-driver.", "driver.", 1),
             (_, Some((_, name))) => (*name).to_owned(),
             // The word is not shown, since it may hold a password.
-            _ => bail!(
-                "setting {} is not of the form --name=value, such as --connector.csv.compression=gzip",
-                settings.len() + 1
-            ),
+            _ => {
+                settings.push(Err(anyhow!(
+                    "{position} is not of the form --name=value, such as --connector.csv.compression=gzip"
+                )));
+                continue;
+            }
         };
-        // A password with a `|` in it may have been cut in two, so that this name is really its second half.
-        let follows_password = settings.last().is_some_and(|last| last.name.ends_with("password"));
-        let label = if follows_password { format!("setting {}", settings.len() + 1) } else { name.clone() };
-        let value = value.or_else(|| words.next()).with_context(|| format!("{label} needs a value"))?;
-        settings.push(Setting { name, label, value: Value(unquote(&value)) });
+        // A password with a `|` in it may have been cut in two, so that this name is really a later part of it.
+        let label = if follows_password { position } else { name.clone() };
+        follows_password |= name.ends_with("password");
+        let value =
+            value.or_else(|| words.next().map(|(_, word)| word)).with_context(|| format!("{label} needs a value"));
+        settings.push(value.map(|value| Setting { name, label, value: Value(unquote(&value)) }));
     }
-    Ok(settings)
+    settings
 }
 
 /// A `|` separates two settings, except inside a value: there it needs a dash after it to count, and no quotes around it.

@@ -10,7 +10,7 @@ use engine::units::HumanCount;
 use super::record::Stage;
 use super::subject::Subject;
 use super::suspects::Suspects;
-use crate::commands::destination::Destination;
+use crate::commands::destination::{Destination, TopicRole};
 use crate::commands::job::Job;
 use crate::delivery::{Backlog, BatchingMode, DeliverySettings, Publisher, SendOptions, Sent, TopicInfo};
 use crate::format::{EventFormat, EventKeyEncoder, Format, repair_value};
@@ -44,6 +44,8 @@ impl<'a> Connector<'a> {
             );
         }
         let events = Destination {
+            role: TopicRole::Events,
+            table: subject.table.clone(),
             client: subject.client.clone(),
             template: EventFormat::new(subject.table.clone())?.template(),
             settings: DeliverySettings { send, ..given.clone() },

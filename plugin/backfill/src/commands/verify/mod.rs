@@ -51,12 +51,17 @@ pub async fn verify(options: VerifyOptions, context: Context) -> anyhow::Result<
     }
     let mut config = Config::new(options.backfill.clone(), context.client_conf.as_ref())?;
     config.mode = Mode::Events { writes_export_files: false };
+    if config.selection.written_since.take().or(config.selection.written_until.take()).is_some() {
+        tracing::info!("Note: verify checks every row, whenever it was written, since a delete leaves no write time");
+    }
     let job = Job::connect(config, context).await?;
     ensure!(job.tables.len() == 1 || options.missing_keys.is_none(), Failure::usage("--missing-keys takes one table"));
     let (mut reports, mut differences) = (Vec::new(), 0);
-    let verified = job.for_each_table(async |table| {
+    let verified = job.for_each_table(async |job, table| {
         let subject = Arc::new(job.context.unless_stopped(HOW_TO_RESUME, Subject::new(&job, &options, table)).await?);
         let journal = Journal::lock(&subject.folder)?;
+        tracing::info!("Verifying {} against {}", subject.table, subject.topic.name);
+        tracing::info!("Journal: {}", std::path::absolute(&subject.folder)?.display());
         if let Some(comparer) = subject.comparer.as_ref().filter(|comparer| !comparer.left_out.is_empty()) {
             let (columns, topic) = (comparer.left_out.join(", "), &subject.topic.name);
             tracing::warn!("the schema of {topic} lacks some columns ({columns}), which are compared only if --columns matches them");
@@ -67,19 +72,19 @@ pub async fn verify(options: VerifyOptions, context: Context) -> anyhow::Result<
         differences += outcome.findings.total();
         reports.push(outcome.report());
         job.context.progress.report("tables", reports.clone());
-        outcome.conclude(&job.context.console)
+        let words = format!("{} compared, and none differs", counted(outcome.findings.totals.table_keys, "key"));
+        outcome.conclude(&job.context.console).map(|()| words)
     });
     let verified = verified.await;
     match verified {
         Err(error) if differences > 0 && !options.repair && Exit::of(&verified) == Exit::DoneWithErrors => {
-            let host = if job.context.client_conf.is_some() { "pulsar-admin " } else { "" };
-            let command = &job.context.command_line;
+            let command = job.context.command_line.join(" ");
             let first = if command.contains("=\"$") {
                 " set each variable below to the value that its flag had, and"
             } else {
                 ""
             };
-            Err(Failure::incomplete(format!("{error}. To repair,{first} run:\n{host}{command} --repair")))
+            Err(Failure::incomplete(format!("{error}. To repair,{first} run:\n{command} --repair")))
         }
         verified => verified,
     }

@@ -9,7 +9,7 @@ use crate::commands::options::Options;
 use crate::export::user_keys::KeyFileOptions;
 
 /// These are accepted so that a backfill's command line can be reused, but they have no bearing here.
-const ONLY_FOR_BACKFILL: [&str; 16] = [
+const ONLY_FOR_BACKFILL: [&str; 18] = [
     "allow_missing_rows",
     "allow_no_subscription",
     "batching",
@@ -26,6 +26,8 @@ const ONLY_FOR_BACKFILL: [&str; 16] = [
     "skip_finished",
     "skip_topic_checks",
     "wait",
+    "written_since",
+    "written_until",
 ];
 
 fn is_only_for_backfill(flag: &clap::Arg) -> bool {

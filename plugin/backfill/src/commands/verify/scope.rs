@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use engine::{Failure, Shard};
 
-use crate::commands::config::Config;
+use crate::commands::job::Job;
 use crate::table::Table;
 use crate::token_range::TokenRange;
 
@@ -18,14 +18,14 @@ pub struct Scope {
 
 impl Scope {
     /// The same flags always give the same sample, so that `--repair` finds what the run before it found.
-    pub fn new(config: &Config, table: &Table, percent: Option<f64>) -> anyhow::Result<Scope> {
+    pub fn new(job: &Job, table: &Table, percent: Option<f64>) -> anyhow::Result<Scope> {
         let percent = percent.filter(|percent| *percent < 100.0);
         ensure!(
             percent.is_none() || table.partitioner.is_some(),
             Failure::usage("--sample needs Murmur3Partitioner or RandomPartitioner")
         );
-        let range = config.selection.range(table)?;
-        let parts = Shard::all(percent.map_or(config.cassandra.splits.get(), |_| SAMPLE_SLICES));
+        let range = job.config.selection.range(table)?;
+        let parts = Shard::all(percent.map_or(job.cluster.splits(), |_| SAMPLE_SLICES));
         let sample = |part: TokenRange| {
             let width = percent.map(|percent| (part.width() as f64 * percent / 100.0).ceil() as u128);
             width.and_then(|width| part.cut(part.start.saturating_add_unsigned(width))).map_or(part, |(first, _)| first)

@@ -9,8 +9,9 @@ use super::fold::{Finding, KeyState};
 use super::options::VerifyOptions;
 use super::record::{ANY_VALUE, Origin, Record, RowKey, Stage, Value};
 use super::scope::Scope;
+use crate::commands::destination::{TopicRole, missing_topic};
 use crate::commands::job::Job;
-use crate::delivery::{BatchingMode, TopicInfo, missing_topic};
+use crate::delivery::{BatchingMode, TopicInfo};
 use crate::format::{self, Digests, RowComparer, Scratch, TopicKind, key_reader};
 use crate::pulsar::{BrokerError, Client};
 use crate::table::{Key, Keys, Rows, Table, ValueColumn};
@@ -49,11 +50,11 @@ impl Subject {
         let name = if options.events { config.events_topic(&table) } else { config.data_topic(&table) }?;
         let topic = TopicInfo::read(&client, &name, BatchingMode::Off, None).await?;
         if topic.exists == Some(false) {
-            let advice = match options.events {
-                true => "Check --events-topic-prefix",
-                false => "Name the connector's topic with --data-topic, or check the events topic with --events",
+            let (role, advice) = match options.events {
+                true => (TopicRole::Events, "Check --events-topic-prefix or --events-topic"),
+                false => (TopicRole::Data, "Name the connector's topic with --data-topic"),
             };
-            bail!("{} {advice}", missing_topic(&client, &name).await);
+            bail!("{} {advice}", missing_topic(&client, &name, &table, role).await);
         }
         let is_keys_only = options.keys_only || options.events;
         let stored = match client.schema(&topic.partitions()[0]).await {
@@ -70,7 +71,7 @@ impl Subject {
                     .with_context(unfit)?;
         }
         Ok(Subject {
-            scope: Scope::new(config, &table, options.sample)?,
+            scope: Scope::new(job, &table, options.sample)?,
             finds_extra: !is_keys_only && config.selection.condition.is_none(),
             folder: config.folder(&table.keyspace, &table.name).state().join("verify"),
             memory: config.memory,

@@ -34,12 +34,12 @@ impl TableSide {
 
     pub async fn scan(self: &Arc<Self>, job: &Job) -> anyhow::Result<()> {
         let (config, Subject { table, .. }) = (&job.config, &*self.subject);
-        let condition = config.selection.condition.as_deref();
-        let query = RangeQuery::prepare(job.cluster.clone(), table.clone(), condition, self.subject.value_columns());
+        let filter = config.selection.row_filter();
+        let query = RangeQuery::prepare(job.cluster.clone(), table.clone(), filter, self.subject.value_columns());
         let scan =
             Scan { query: query.await?.into(), rows_per_second: config.rows_per_second, max_stall: config.max_stall };
         let ranges = self.state.locked().1.unread.clone().into_iter().collect();
-        if let Some(unreadable) = scan.run(ranges, self.clone()).await?.first() {
+        if let Some(unreadable) = scan.run([ranges], self.clone()).await?.first() {
             bail!("cannot read {} of {table}: {}", unreadable.range, unreadable.cause);
         }
         Ok(())

@@ -6,6 +6,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Properties;
 import java.util.TreeMap;
+import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.apache.pulsar.admin.cli.extensions.CommandExecutionContext;
 import org.apache.pulsar.admin.cli.extensions.CustomCommand;
@@ -38,9 +39,23 @@ final class AdminCommand implements CustomCommand {
                 .map(flag -> ParameterDescriptor.builder()
                         .names(Arrays.asList(flag.names))
                         .description(flag.help)
-                        .type(flag.kind.equals("switch") ? ParameterType.BOOLEAN_FLAG : ParameterType.STRING)
+                        .type(isSwitch(flag) ? ParameterType.BOOLEAN_FLAG : ParameterType.STRING)
                         .build())
                 .collect(Collectors.toList());
+    }
+
+    /**
+     * The host has no kind of flag whose value is optional, and it reports a switch with {@code =false} as absent. So
+     * the JVM's own command line decides which kind is declared. Where that does not show the flag, as in pulsar-shell,
+     * a flag whose {@code false} has a meaning must be given its value.
+     */
+    private static boolean isSwitch(Description flag) {
+        if (!flag.kind.equals("switch") && !flag.kind.equals("boolean")) {
+            return false;
+        }
+        String line = System.getProperty("sun.java.command", "") + " ";
+        boolean hasValue = Pattern.compile(Pattern.quote(" " + flag.name()) + "(=| [^-])").matcher(line).find();
+        return !hasValue && (flag.kind.equals("switch") || line.contains(" " + flag.name() + " "));
     }
 
     /** Fails by throwing: the host ignores the result, and would exit 0. */

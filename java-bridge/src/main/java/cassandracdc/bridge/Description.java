@@ -15,7 +15,10 @@ import java.util.List;
  * flags, or else just flags. It is written and read by the same release.
  */
 final class Description {
-    /** The plugin's name for the tool; {@code command}; {@code switch}, {@code path} or {@code value} for a flag. */
+    /**
+     * For a tool this is its plugin's name, and for a command it is {@code command}. A flag is a {@code switch}, a
+     * {@code boolean}, a {@code path} or a {@code value}.
+     */
     final String kind;
     final String[] names;
     final String help;

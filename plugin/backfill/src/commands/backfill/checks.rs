@@ -1,0 +1,120 @@
+//! The checks of a plan. A run stops at the first that fails, and a dry run lists them all.
+
+use anyhow::anyhow;
+use futures::future::{OptionFuture, join_all};
+
+use super::plan::Plan;
+use crate::cassandra::options::consistency_name;
+use crate::cassandra::{check_replicas_are_up, check_replication};
+use crate::commands::destination::{Destination, TopicRole};
+use crate::commands::job::Job;
+use crate::pulsar::BrokerError;
+use crate::pulsar::admin::HttpError;
+
+pub struct Check {
+    /// What is true if the check passes.
+    pub claim: String,
+    pub outcome: Outcome,
+}
+
+pub enum Outcome {
+    Passed,
+    Failed(anyhow::Error),
+    /// The text says why not.
+    NotMade(String),
+}
+
+impl From<anyhow::Result<()>> for Outcome {
+    fn from(result: anyhow::Result<()>) -> Outcome {
+        result.map_or_else(Outcome::Failed, |()| Outcome::Passed)
+    }
+}
+
+impl Check {
+    pub fn new(claim: impl Into<String>, outcome: impl Into<Outcome>) -> Check {
+        Check { claim: claim.into(), outcome: outcome.into() }
+    }
+}
+
+pub fn first_failure(checks: Vec<Check>) -> anyhow::Result<()> {
+    checks
+        .into_iter()
+        .try_for_each(|check| if let Outcome::Failed(error) = check.outcome { Err(error) } else { Ok(()) })
+}
+
+/// A dry run makes more checks than a run, which waits for nodes that are down, and meets a denial at once.
+pub async fn make(job: &Job, plan: &Plan) -> Vec<Check> {
+    let of_topics = join_all(plan.destinations().map(|destination| of_topic(destination, job.config.is_dry_run)));
+    let (of_table, of_topics) = tokio::join!(of_table(job, plan), of_topics);
+    of_table.into_iter().chain(of_topics.into_iter().flatten()).collect()
+}
+
+async fn of_table(job: &Job, plan: &Plan) -> [Check; 2] {
+    let consistency = async {
+        check_replication(&job.cluster, &plan.table.keyspace).await?;
+        let range = plan.range.as_ref().filter(|_| job.config.is_dry_run);
+        OptionFuture::from(range.map(|range| check_replicas_are_up(&plan.query, range))).await.unwrap_or(Ok(()))
+    };
+    let level = consistency_name(job.config.cassandra.consistency);
+    [
+        Check::new("The table can be read", plan.estimate.failure.clone().map_or(Outcome::Passed, Outcome::NotMade)),
+        Check::new(format!("The consistency level {level} can be met"), consistency.await),
+    ]
+}
+
+async fn of_topic(destination: &Destination, is_dry_run: bool) -> Vec<Check> {
+    let Destination { info, settings, role, .. } = destination;
+    let is_kept = async {
+        match (destination.check().await, &info.admin) {
+            (Ok(()), Err(reason)) => Outcome::NotMade(reason.to_string()),
+            (Ok(()), _) if settings.send.allow_no_subscription && !destination.requirements.is_kept_by(info) => {
+                Outcome::NotMade("--allow-no-subscription was given".into())
+            }
+            (result, _) => result.into(),
+        }
+    };
+    // The data topic's schema was compared when the plan chose the format.
+    let schema_fits = async { if *role == TopicRole::Events { destination.check_key_schema().await } else { Ok(()) } };
+    let may_produce = OptionFuture::from(is_dry_run.then(|| may_produce(destination)));
+    let (namespace, is_kept, schema_fits, may_produce) =
+        tokio::join!(namespace_exists(destination), is_kept, schema_fits, may_produce);
+    let limits =
+        info.skipped_checks().pop().map_or(Outcome::Passed, |what| Outcome::NotMade(format!("cannot see {what}")));
+
+    let topic = role.name();
+    let mut checks = vec![
+        Check::new(format!("The namespace of the {topic} exists"), namespace),
+        Check::new(format!("The {topic} keeps messages until they are read"), is_kept),
+        Check::new(format!("The limits of the {topic} are known"), limits),
+        Check::new(format!("The {topic} has no other schema than ours"), schema_fits),
+    ];
+    checks.extend(may_produce.map(|outcome| Check::new(format!("The role may produce to the {topic}"), outcome)));
+    checks
+}
+
+async fn namespace_exists(Destination { info, .. }: &Destination) -> Outcome {
+    let namespace = &info.name.namespace;
+    match &info.admin {
+        _ if info.exists == Some(true) => Outcome::Passed,
+        Err(reason) => Outcome::NotMade(reason.to_string()),
+        Ok(admin) => match admin.topics_in(namespace).await {
+            Ok(_) => Outcome::Passed,
+            Err(error) if HttpError::is_absence(&error) => Outcome::Failed(anyhow!(
+                "the tenant or the namespace of {} does not exist; check the topic's name, or create {namespace} with \
+                 `pulsar-admin tenants create` and `pulsar-admin namespaces create`",
+                info.name
+            )),
+            Err(error) => Outcome::NotMade(format!("{error:#}")),
+        },
+    }
+}
+
+async fn may_produce(Destination { client, info, .. }: &Destination) -> Outcome {
+    if info.exists != Some(true) {
+        return Outcome::NotMade("asking would create the topic".into());
+    }
+    match client.check_may_produce(&info.partitions()[0]).await {
+        Err(error) if !BrokerError::is_lasting(&error, false) => Outcome::NotMade(format!("{error:#}")),
+        result => result.map_err(|error| error.context(format!("cannot send to {}", info.name))).into(),
+    }
+}
