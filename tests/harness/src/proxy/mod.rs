@@ -8,6 +8,7 @@
 //! ```
 
 pub mod cql;
+mod network;
 pub mod pulsar;
 mod rule;
 
@@ -17,6 +18,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread;
 
+pub use network::Network;
 pub use rule::{Fault, Fired, Frame, Rule};
 
 use crate::{Cassandra, Pulsar, free_port};
