@@ -14,7 +14,8 @@ use super::{Protocol, pulsar};
 use crate::{Cassandra, Pulsar, free_port};
 
 const CHUNK_BYTES: usize = 256 << 10;
-const CHUNKS_IN_FLIGHT: usize = 1 << 14;
+/// At 20 ms of round trip, this allows 100,000 reads a second on each connection.
+const CHUNKS_IN_FLIGHT: usize = 1024;
 
 /// Closes its ports when dropped.
 pub struct Network {
