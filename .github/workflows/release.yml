@@ -42,7 +42,6 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-java@v4
         with: { distribution: temurin, java-version: 17 }
-      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
       - uses: actions/download-artifact@v4
         with: { path: prebuilt, merge-multiple: true }

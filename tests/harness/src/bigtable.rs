@@ -1,6 +1,9 @@
 //! Google's Bigtable emulator, and the other programs that read its backups.
 
+use std::env::{self, consts};
+use std::fs::{self, Permissions};
 use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -10,10 +13,9 @@ use crate::maven::{self, Jars, Request};
 use crate::server::Server;
 use crate::{cached, free_port, process};
 
-const SDK_EMULATOR: &str = "/usr/lib/google-cloud-sdk/platform/bigtable-emulator/cbtemulator";
-const GO_VERSION: &str = "v1.58.0";
+const EMULATOR_VERSION: &str = "0.220.0";
 const PYTHON_CLIENT_VERSION: &str = "2.52.0";
-pub(crate) const INSTALL_LIMIT: Duration = Duration::from_secs(15 * 60);
+const INSTALL_LIMIT: Duration = Duration::from_secs(15 * 60);
 
 pub struct Emulator {
     /// The value for `BIGTABLE_EMULATOR_HOST`.
@@ -32,17 +34,29 @@ impl Emulator {
     }
 }
 
-/// The Cloud SDK's build if it is installed, or else one from the Go module.
+/// Google's own build, out of the jar that has one for each platform.
 fn emulator_program() -> PathBuf {
-    let named = std::env::var_os("CDC_TEST_BIGTABLE_EMULATOR").map(PathBuf::from);
-    named.or_else(|| Some(PathBuf::from(SDK_EMULATOR)).filter(|program| program.exists())).unwrap_or_else(|| {
-        let folder = cached(&format!("bigtable-emulator-{GO_VERSION}"), |folder| {
-            let mut go = Command::new("go");
-            go.arg("install").arg(format!("cloud.google.com/go/bigtable/cmd/emulator@{GO_VERSION}"));
-            process::spawn(go.env("GOBIN", folder).env("CGO_ENABLED", "0")).wait_within(INSTALL_LIMIT).succeeds();
+    if let Some(program) = env::var_os("CDC_TEST_BIGTABLE_EMULATOR") {
+        return program.into();
+    }
+    let system = if consts::OS == "macos" { "darwin" } else { consts::OS };
+    let processor = if consts::ARCH == "aarch64" { "arm" } else { consts::ARCH };
+    let entry = format!("gcloud/bigtable-{system}-{processor}/platform/bigtable-emulator/cbtemulator");
+    let folder = cached(&format!("bigtable-emulator-{EMULATOR_VERSION}"), |folder| {
+        let jars = maven::resolve(Request {
+            name: "bigtable-emulator",
+            version: EMULATOR_VERSION,
+            artifacts: &["com.google.cloud:google-cloud-bigtable-emulator-core"],
+            exclusions: &["*:*"],
+            bom: None,
         });
-        folder.join("emulator")
-    })
+        let mut jar = Jdk::require(17).command("jar");
+        jar.current_dir(folder).arg("xf").arg(jars.jar("google-cloud-bigtable-emulator-core-")).arg(&entry);
+        process::run(&mut jar).succeeds();
+        fs::set_permissions(folder.join(&entry), Permissions::from_mode(0o755))
+            .unwrap_or_else(|error| panic!("cannot unpack {entry}: {error}; set CDC_TEST_BIGTABLE_EMULATOR"));
+    });
+    folder.join(entry)
 }
 
 /// Hadoop's SequenceFile, and HBase's serialization of rows.

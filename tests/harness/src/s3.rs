@@ -1,10 +1,21 @@
-//! A real S3 server: SeaweedFS, from conda-forge.
+//! A real S3 server: S3Proxy, from Maven Central.
 
-use std::process::Command;
+use std::fs;
+use std::net::TcpStream;
 
-use crate::bigtable::INSTALL_LIMIT;
+use crate::java::{Jdk, QUICK_START};
+use crate::maven::{self, Request};
 use crate::server::Server;
-use crate::{Scratch, cached, free_port, process};
+use crate::{Scratch, free_port};
+
+const VERSION: &str = "2.6.0";
+const KEY_ID: &str = "test";
+const SECRET_KEY: &str = "secret";
+/// Without this, the log gets megabytes of Jetty's debugging.
+const LOGGING: &str = r#"<configuration>
+  <appender name="out" class="ch.qos.logback.core.ConsoleAppender"><encoder><pattern>%level %msg%n</pattern></encoder></appender>
+  <root level="INFO"><appender-ref ref="out"/></root>
+</configuration>"#;
 
 pub struct S3 {
     endpoint: String,
@@ -15,29 +26,27 @@ pub struct S3 {
 impl S3 {
     pub const BUCKET: &str = "backups";
 
+    /// The server checks the signature of every request.
     pub fn start() -> S3 {
-        let installed = cached("seaweedfs", |folder| {
-            let mut micromamba = Command::new("micromamba");
-            micromamba.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
-            micromamba.arg("--prefix").arg(folder.join("env")).arg("seaweedfs");
-            process::spawn(&mut micromamba).wait_within(INSTALL_LIMIT).succeeds();
-        });
+        let artifacts = &["org.gaul:s3proxy"];
+        let jars = maven::resolve(Request { name: "s3proxy", version: VERSION, artifacts, ..Request::default() });
         let (folder, port) = (Scratch::new(), free_port());
-        let identities = r#"{"identities": [
-            {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "secret"}], "actions": ["Admin"]},
-            {"name": "anonymous", "actions": ["Admin:backups"]}]}"#;
-        folder.write("s3.json", identities);
-        let mut weed = folder.command(installed.join("env/bin/weed"));
-        weed.args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]);
-        weed.args(["-master.volumeSizeLimitMB=64", "-volume.max=32", "-master.raftHashicorp", "-s3"]);
-        weed.args(["-s3.config=s3.json", "-s3.port.iceberg=0", &format!("-s3.port={port}")]);
-        let others =
-            "master.port master.port.grpc volume.port volume.port.grpc filer.port filer.port.grpc s3.port.grpc";
-        weed.args(others.split(' ').map(|flag| format!("-{flag}={}", free_port())));
-        let (endpoint, mut server) = (format!("http://127.0.0.1:{port}"), Server::start(format!("s3-{port}"), weed));
-        let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
-        server.wait_until_ready(|| agent.put(format!("{endpoint}/{}", S3::BUCKET)).send_empty().is_ok());
-        S3 { endpoint, _server: server, _folder: folder }
+        let (address, buckets) = (format!("127.0.0.1:{port}"), folder.join("buckets"));
+        fs::create_dir_all(buckets.join(S3::BUCKET)).expect("the folder is writable");
+        // S3Proxy does not know the checksum header that comes with each deletion.
+        let settings = format!(
+            "s3proxy.endpoint=http://{address}\ns3proxy.authorization=aws-v4\ns3proxy.identity={KEY_ID}\n\
+             s3proxy.credential={SECRET_KEY}\ns3proxy.ignore-unknown-headers=true\n\
+             jclouds.provider=filesystem\njclouds.filesystem.basedir={}\n",
+            buckets.display()
+        );
+        let mut java = Jdk::require(17).java_opening("");
+        java.arg(format!("-Dlogback.configurationFile={}", folder.write("logback.xml", LOGGING).display()));
+        java.args(QUICK_START).args(["-cp", &jars.class_path(), "org.gaul.s3proxy.Main", "--properties"]);
+        java.arg(folder.write("s3proxy.conf", settings));
+        let mut server = Server::start(format!("s3-{port}"), java);
+        server.wait_until_ready(|| TcpStream::connect(&address).is_ok());
+        S3 { endpoint: format!("http://{address}"), _server: server, _folder: folder }
     }
 
     /// Points a client here. With the keys given, it looks for no others.
@@ -45,8 +54,8 @@ impl S3 {
         [
             ("AWS_ENDPOINT", &self.endpoint),
             ("AWS_ALLOW_HTTP", "true"),
-            ("AWS_ACCESS_KEY_ID", "test"),
-            ("AWS_SECRET_ACCESS_KEY", "secret"),
+            ("AWS_ACCESS_KEY_ID", KEY_ID),
+            ("AWS_SECRET_ACCESS_KEY", SECRET_KEY),
         ]
     }
 }

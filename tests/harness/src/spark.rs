@@ -1,4 +1,4 @@
-//! The real spark-submit, with two executor processes on loopback.
+//! The real Spark from Maven Central, with two executor processes on loopback.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -6,25 +6,37 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::java::{Jdk, QUICK_START};
-use crate::{Scratch, process, python};
+use crate::maven::{self, Request};
+use crate::{Scratch, process};
 
 const VERSION: &str = "3.5.9";
+/// Spark's launcher opens these for the driver. The driver opens them for its executors.
+const OPENED_PACKAGES: &str =
+    "java.base/java.lang java.base/java.lang.invoke java.base/java.lang.reflect java.base/java.io
+    java.base/java.net java.base/java.nio java.base/java.util java.base/java.util.concurrent
+    java.base/java.util.concurrent.atomic java.base/jdk.internal.ref java.base/sun.nio.ch java.base/sun.nio.cs
+    java.base/sun.security.action java.base/sun.util.calendar";
 
 /// A Spark home. Each job starts a standalone master and two workers inside its driver, and they end with it.
 pub struct Spark(Scratch);
 
 impl Default for Spark {
     fn default() -> Self {
-        let (home, release) = (Scratch::new(), python::install("pyspark", VERSION).join("pyspark"));
-        for folder in ["bin", "jars"] {
-            symlink(release.join(folder), home.join(folder)).expect("the home is writable");
-        }
+        let jars = maven::resolve(Request {
+            name: "spark",
+            version: VERSION,
+            artifacts: &["org.apache.spark:spark-core_2.12"],
+            exclusions: &[],
+            bom: Some("org.apache.spark:spark-parent_2.12"),
+        });
+        let home = Scratch::new();
+        symlink(jars.folder(), home.join("jars")).expect("the home is writable");
         fs::create_dir(home.join("events")).expect("the home is writable");
         home.write("RELEASE", "");
         let (options, path) = (QUICK_START.join(" "), home.path().display());
         let defaults = format!(
             "spark.master local-cluster[2,1,1024]\nspark.ui.enabled false\nspark.local.dir {path}\n\
-             spark.driver.extraJavaOptions {options}\nspark.executor.extraJavaOptions {options}\n\
+             spark.executor.extraJavaOptions {options}\n\
              spark.cores.max 2\nspark.scheduler.minRegisteredResourcesRatio 1\n\
              spark.eventLog.enabled true\nspark.eventLog.dir {path}/events\n"
         );
@@ -34,10 +46,13 @@ impl Default for Spark {
 }
 
 impl Spark {
-    /// `spark-submit`, with each of `settings` as a `--conf`. Add the job's arguments.
+    /// What the script `spark-submit` runs, with each of `settings` as a `--conf`. Add the job's arguments.
     pub fn submit(&self, jar: &Path, settings: &[&str]) -> Command {
-        let mut submit = self.0.command(self.0.join("bin/spark-submit"));
-        submit.env("SPARK_HOME", self.0.path()).env("JAVA_HOME", Jdk::require(17).home);
+        let jdk = Jdk::require(17);
+        let mut submit = jdk.java_opening(OPENED_PACKAGES);
+        submit.current_dir(self.0.path()).args(QUICK_START).args(["-Xmx1g", "-cp"]).arg(self.0.join("jars/*"));
+        submit.arg("org.apache.spark.deploy.SparkSubmit");
+        submit.env("SPARK_HOME", self.0.path()).env("JAVA_HOME", jdk.home);
         submit.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_SCALA_VERSION", "2.12");
         submit.args(settings.iter().flat_map(|setting| ["--conf", setting])).arg(jar);
         submit

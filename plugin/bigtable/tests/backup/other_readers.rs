@@ -21,6 +21,7 @@ fn hadoop_reads_our_parts() {
 }
 
 #[test]
+#[ignore = "needs Python and pip; `cargo xtask test --matrix` runs it"]
 fn python_loads_the_same_rules_from_our_pickles_as_from_its_own() {
     let lab = Lab::restored();
     let rules = |backup: &str| -> Value {

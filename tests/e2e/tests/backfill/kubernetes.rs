@@ -1,10 +1,9 @@
 //! conf/kubernetes-job.yaml, as far as it can be tried without a cluster.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use harness::process::{run, spawn};
-use harness::{Scratch, python};
+use harness::{Scratch, cassandra, java, maven, python};
 use serde_json::Value;
 
 use crate::support::Table;
@@ -13,13 +12,10 @@ fn manifest() -> PathBuf {
     harness::workspace().join("conf/kubernetes-job.yaml")
 }
 
-/// With the API's schemas, and PyYAML.
-fn python() -> Command {
-    python::with("kubernetes-validate", "1.37.0")
-}
-
 #[test]
+#[ignore = "needs Python and pip; `cargo xtask test --matrix` runs it"]
 fn the_job_fits_the_apis_schema() {
+    let python = || python::with("kubernetes-validate", "1.37.0");
     let validate = |file| run(python().args(["-m", "kubernetes_validate", "--strict", "-k", "1.33"]).arg(file));
     validate(manifest()).succeeds().says("passed for resource job");
 
@@ -30,9 +26,8 @@ fn the_job_fits_the_apis_schema() {
 
 #[test]
 fn the_jobs_pods_together_send_every_row_once() {
-    let to_json = "import json, sys, yaml; json.dump(yaml.safe_load(open(sys.argv[1])), sys.stdout)";
-    let job: Value =
-        serde_json::from_str(&run(python().args(["-c", to_json]).arg(manifest())).succeeds().stdout).unwrap();
+    let mut to_json = java::helper("YamlToJson", &maven::cassandra(cassandra::VERSIONS[0]).class_path());
+    let job: Value = serde_json::from_str(&run(to_json.arg(manifest())).succeeds().stdout).unwrap();
     let container = &job["spec"]["template"]["spec"]["containers"][0];
     let words = ["command", "args"].iter().flat_map(|key| container[key].as_array().unwrap());
     let words: Vec<_> = words.map(|word| word.as_str().unwrap()).collect();
