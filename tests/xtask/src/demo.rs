@@ -23,7 +23,7 @@ pub struct Options {
 pub fn run(options: &Options) -> anyhow::Result<()> {
     prerequisites::check(&[JDK, MAVEN])?;
     step("Building the NAR");
-    let build = Build::for_host(&[BACKFILL.to_owned()], options.debug)?;
+    let build = Build::shared(options.debug)?;
     let folder = harness::Scratch::new();
     let nar = Bridge::compile()?.carrying(BACKFILL, &build.describe(BACKFILL)?, &[build])?.write_nar(folder.path())?;
     show(&nar, options.rows)

@@ -8,6 +8,7 @@ use anyhow::ensure;
 use harness::build;
 use plugin_api::{CommandSpec, FlagSpec, Takes};
 
+use crate::package::Build;
 use crate::tools::{self, documented_flags, help_line, one_line};
 
 const PAGE: &str = "docs/flags.md";
@@ -24,8 +25,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
-    let tools = tools::all()?;
-    let built = build::packages(&tools);
+    let built = Build::shared(true)?.folder;
     if options.check {
         return check(&built);
     }

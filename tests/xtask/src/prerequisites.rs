@@ -15,7 +15,6 @@ pub const JDK: Need = Need::Jdk(17);
 pub const MAVEN: Need = Need::Program("mvn --version", "install Maven, such as with `apt-get install maven`");
 pub const PIP: Need =
     Need::Program("python3 -m pip --version", "install pip, such as with `apt-get install python3-pip`");
-pub const MICROMAMBA: Need = Need::Program("micromamba --version", "install micromamba, which fetches the S3 server");
 pub const RUSTFMT: Need = Need::Program("cargo fmt --version", "run `rustup component add rustfmt`");
 pub const CLIPPY: Need = Need::Program("cargo clippy --version", "run `rustup component add clippy`");
 pub const ZIGBUILD: Need = Need::Program("cargo-zigbuild --version", "run `pip install cargo-zigbuild`");

@@ -6,8 +6,8 @@ use anyhow::ensure;
 use harness::build::{PREBUILT, cargo};
 use harness::{cassandra, pulsar, target_dir};
 
-use crate::package::Bridge;
-use crate::prerequisites::{self, CLIPPY, JDK, MAVEN, MICROMAMBA, Need, PIP, RUSTFMT};
+use crate::package::{Bridge, Build};
+use crate::prerequisites::{self, CLIPPY, JDK, MAVEN, Need, PIP, RUSTFMT};
 use crate::{execute, flags, imports, step};
 
 /// Tests that pick their own servers' versions, or are about a host and not about the servers.
@@ -24,7 +24,7 @@ const SAME_ON_EVERY_VERSION: [&str; 8] = [
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Then run the integration tests on every other version of Cassandra and Pulsar
+    /// Then run the integration tests on every other version of Cassandra and Pulsar, and those that need Python
     #[arg(long)]
     matrix: bool,
 
@@ -39,7 +39,8 @@ pub struct Options {
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let pairs = if options.matrix { other_versions() } else { Vec::new() };
-    let mut needs = vec![JDK, MAVEN, PIP, MICROMAMBA, RUSTFMT, CLIPPY];
+    let mut needs = vec![JDK, MAVEN, RUSTFMT, CLIPPY];
+    needs.extend(options.matrix.then_some(PIP));
     let defaults = (cassandra::default_version(), pulsar::default_version());
     for (cassandra, pulsar) in pairs.iter().copied().chain([(&*defaults.0, &*defaults.1)]) {
         needs.extend([cassandra::java_version(cassandra), pulsar::java_version(pulsar)].map(Need::Jdk));
@@ -63,11 +64,10 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             "--deny=warnings",
         ]))?;
     }
-    // One selection of packages throughout gives one set of features, so that nothing is compiled twice.
     step("build");
-    execute(cargo().args(["build", "--workspace", "--all-targets"]))?;
+    let built = Build::shared(true)?.folder;
     if !options.no_lint {
-        flags::check(&target_dir().join("debug"))?;
+        flags::check(&built)?;
     }
     step("tests");
     execute(&mut tests(&[], options))?;
@@ -83,9 +83,10 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         }
     }
     if options.matrix {
-        step("Google's Bigtable jar");
-        if execute(tests(&["--test", "backup"], options).arg("--ignored")).is_err() {
-            failed.push("Google's Bigtable jar".to_owned());
+        let others = "the tools that need Python or JDK 8";
+        step(others);
+        if execute(tests(&["--test", "backup", "--test", "backfill"], options).arg("--ignored")).is_err() {
+            failed.push(others.to_owned());
         }
     }
     ensure!(failed.is_empty(), "tests failed on {}", failed.join("; "));

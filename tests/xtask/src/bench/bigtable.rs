@@ -9,7 +9,8 @@ use harness::bigtable::{self, Emulator};
 use harness::java::{self, Jdk};
 
 use super::interfaces::{Interface, Product, compare};
-use super::measure::{Cost, Median, measure, measure_rows};
+use super::measure::{Cost, Median, measure};
+use super::ratio::Ratio;
 use super::sstable::JVM_OPTIONS;
 use crate::step;
 
@@ -21,6 +22,9 @@ const MORE_SHORT_RUNS: usize = 7;
 const FAMILIES: &[u8] = b"\x80\x02}X\x01\0\0\0fNs.";
 const PART: &str = "source/backup/t/part-00000-of-00001";
 const TABLE: &str = "projects/p/instances/i/tables/t";
+/// The last line of the yardstick, and of the program that uses Hadoop.
+const HANDLED: &str = "{} rows\n";
+const IMPORTED: &str = "Imported {} rows";
 const OURS_THEN_OTHER: [bool; 2] = [true, false];
 
 pub fn run(product: &Product, runs: usize) -> anyhow::Result<()> {
@@ -31,14 +35,14 @@ pub fn run(product: &Product, runs: usize) -> anyhow::Result<()> {
     let small = Rig::new(product, ROWS)?;
     let write = Median::in_turn(runs, OURS_THEN_OTHER, |is_ours| match is_ours {
         true => small.write(),
-        false => measure_rows(small.hadoop().args(["write", "java", &ROWS.to_string()]), ROWS),
+        false => small.time(small.hadoop().args(["write", "java", &ROWS.to_string()]), HANDLED),
     })?;
     let read = Median::in_turn(runs, OURS_THEN_OTHER, |is_ours| {
-        measure_rows(if is_ours { small.yardstick() } else { small.hadoop() }.args(["read", "java"]), ROWS)
+        small.time(if is_ours { small.yardstick() } else { small.hadoop() }.args(["read", "java"]), HANDLED)
     })?;
     for (work, [ours, java]) in [("Write a file", write), ("Read a file", read)] {
-        let share = ours.cost.cpu.div_duration_f64(java.cost.cpu);
-        table += &format!("| {work} | {ROWS} | {ours} | Hadoop | {java} | {share:.2} of the CPU |\n");
+        let share = Ratio::of(&ours.cpu_seconds(), &java.cpu_seconds());
+        table += &format!("| {work} | {ROWS} | {ours} | Hadoop | {java} | {share} of the CPU |\n");
     }
     let size = |file| anyhow::Ok(fs::metadata(small.scratch.join(file))?.len() as f64);
     let size_ratio = size(PART)? / size("java")?;
@@ -48,7 +52,7 @@ pub fn run(product: &Product, runs: usize) -> anyhow::Result<()> {
         let emulator = rig.filled_emulator()?;
         let export = Median::in_turn(runs, OURS_THEN_OTHER, |is_ours| match is_ours {
             true => rig.export(Interface::Binary, &emulator),
-            false => measure_rows(rig.yardstick().args(["scan", &emulator.host, TABLE]), rig.rows),
+            false => rig.time(rig.yardstick().args(["scan", &emulator.host, TABLE]), HANDLED),
         })?;
         drop(emulator);
         let import = Median::in_turn(runs, OURS_THEN_OTHER, |is_ours| match is_ours {
@@ -57,7 +61,7 @@ pub fn run(product: &Product, runs: usize) -> anyhow::Result<()> {
         })?;
         for (work, [ours, bare]) in [("Export", export), ("Import", import)] {
             let (rows, speed) = (rig.rows, ours.speed_over(&bare));
-            table += &format!("| {work} | {rows} | {ours} | a bare client | {bare} | {speed:.2} of the speed |\n");
+            table += &format!("| {work} | {rows} | {ours} | a bare client | {bare} | {speed} of the speed |\n");
         }
     }
     println!("\n{table}\nOur file has {size_ratio:.2} times the size of Hadoop's.");
@@ -75,7 +79,7 @@ pub fn through_interfaces(product: &Product, runs: usize) -> anyhow::Result<Stri
     let both = (&tiny, Some(&large));
     let import = compare("bigtable-backup import", runs, interfaces, both, |way, rig| rig.import(way))?;
     let verify = compare("bigtable-backup verify", runs, interfaces, both, |way, rig| {
-        measure_rows(rig.tool(way, "verify", "exported", None).arg(rig.exported()?), rig.rows)
+        rig.time(rig.tool(way, "verify", "exported", None).arg(rig.exported()?), "Verified {} rows")
     })?;
     let list = compare("bigtable-backup list", runs, interfaces, (&tiny, None), |way, rig| {
         measure(&mut rig.tool(way, "list", "exported", None))
@@ -96,6 +100,11 @@ impl Rig<'_> {
         rig.scratch.write("source/backup/this_backup_went_ok", "");
         rig.scratch.write("source/backup/t/t.families", FAMILIES);
         rig.write().map(|_| rig)
+    }
+
+    /// The command must count every row in this phrase.
+    fn time(&self, command: &mut Command, phrase: &str) -> anyhow::Result<Cost> {
+        measure(command)?.expect_count(phrase, self.rows)
     }
 
     fn yardstick(&self) -> Command {
@@ -120,18 +129,18 @@ impl Rig<'_> {
     }
 
     fn write(&self) -> anyhow::Result<Cost> {
-        measure_rows(self.yardstick().args(["write", PART, &self.rows.to_string()]), self.rows)
+        self.time(self.yardstick().args(["write", PART, &self.rows.to_string()]), HANDLED)
     }
 
     fn filled_emulator(&self) -> anyhow::Result<Emulator> {
         let emulator = Emulator::start();
         let mut import = self.tool(Interface::Binary, "import --backup-gcs-dir=backup", "source", Some(&emulator));
-        measure_rows(&mut import, self.rows).map(|_| emulator)
+        self.time(&mut import, IMPORTED).map(|_| emulator)
     }
 
     fn export(&self, interface: Interface, emulator: &Emulator) -> anyhow::Result<Cost> {
         let _ = fs::remove_dir_all(self.scratch.join("exported"));
-        measure_rows(&mut self.tool(interface, "export", "exported", Some(emulator)), self.rows)
+        self.time(&mut self.tool(interface, "export", "exported", Some(emulator)), "Exported {} rows")
     }
 
     /// The flag that names the last export.
@@ -143,13 +152,14 @@ impl Rig<'_> {
     /// Of the last export, since reading its many parts at once takes the most memory.
     fn import(&self, interface: Interface) -> anyhow::Result<Cost> {
         let emulator = Emulator::start();
-        measure_rows(self.tool(interface, "import", "exported", Some(&emulator)).arg(self.exported()?), self.rows)
+        let phrase = if matches!(interface, Interface::Spark(_)) { " imported={}" } else { IMPORTED };
+        self.time(self.tool(interface, "import", "exported", Some(&emulator)).arg(self.exported()?), phrase)
     }
 
     fn put(&self) -> anyhow::Result<Cost> {
         // The first step of an import only creates the table.
         let (emulator, plan) = (Emulator::start(), "import --backup-gcs-dir=backup --shard=0/1 --step=plan");
         measure(&mut self.tool(Interface::Binary, plan, "source", Some(&emulator)))?;
-        measure_rows(self.yardstick().args(["put", &emulator.host, TABLE, &self.rows.to_string()]), self.rows)
+        self.time(self.yardstick().args(["put", &emulator.host, TABLE, &self.rows.to_string()]), HANDLED)
     }
 }

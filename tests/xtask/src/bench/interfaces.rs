@@ -9,6 +9,7 @@ use harness::spark::Spark;
 use harness::{PulsarCli, Scratch};
 
 use super::measure::{Cost, Median};
+use super::ratio::Ratio;
 use crate::package::{Archives, Build};
 use crate::{step, tools};
 
@@ -88,16 +89,15 @@ pub fn compare<'a, const N: usize, Input>(
     mut run: impl FnMut(Interface<'a>, &Input) -> anyhow::Result<Cost>,
 ) -> anyhow::Result<String> {
     step(format_args!("{command} through each interface"));
-    let mut seconds = |input| {
-        let medians = Median::in_turn(runs, interfaces, |interface| run(interface, input))?;
-        anyhow::Ok(medians.map(|median| median.cost.wall.as_secs_f64()))
-    };
-    let (tiny, large) = (seconds(tiny)?, large.map(&mut seconds).transpose()?);
+    let mut time = |input| Median::in_turn(runs, interfaces, |interface| run(interface, input));
+    let (tiny, large) = (time(tiny)?, large.map(&mut time).transpose()?);
+    let start = |index: usize| tiny[index].cost.wall.as_secs_f64();
     let row = |index: usize| {
-        let beyond_start = large.map_or("|".to_owned(), |large| {
-            format!("{:.2} s | {:.2}", large[index], (large[index] - tiny[index]) / (large[0] - tiny[0]))
+        let beyond_start = large.as_ref().map_or("|".to_owned(), |large| {
+            let added = |index: usize| Vec::from_iter(large[index].seconds().iter().map(|all| all - start(index)));
+            format!("{:.2} s | {}", large[index].cost.wall.as_secs_f64(), Ratio::of(&added(index), &added(0)))
         });
-        format!("| `{command}` | {} | {:.2} s | {beyond_start} |\n", interfaces[index], tiny[index])
+        format!("| `{command}` | {} | {:.2} s | {beyond_start} |\n", interfaces[index], start(index))
     };
     Ok((0..N).map(row).collect())
 }

@@ -4,17 +4,17 @@ mod backfill;
 mod bigtable;
 mod interfaces;
 mod measure;
+mod ratio;
 mod sstable;
+
+use std::time::Instant;
 
 use clap::ValueEnum;
 use interfaces::Product;
 
 use crate::package::Build;
-use crate::prerequisites::{self, JDK, MAVEN, PIP};
-use crate::tools;
-
-/// The programs that show what the servers allow.
-const YARDSTICKS: [&str; 2] = ["bare", "bigtable-yardstick"];
+use crate::prerequisites::{self, JDK, MAVEN};
+use crate::step;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,28 +26,48 @@ pub struct Options {
     #[arg(long, default_value_t = 3)]
     runs: usize,
 
-    /// Another backfill to time, as a shell command that takes the Java tool's flags
-    #[arg(long, value_name = "COMMAND")]
-    peer: Option<String>,
+    /// Another backfill to time in the part `batched`, in turn with ours. It may be given several times
+    ///
+    /// COMMAND is for the shell, and gets the Java tool's flags. It finds the broker's REST API in $ADMIN_URL.
+    #[arg(long = "peer", value_name = "NAME=COMMAND", value_parser = Peer::parse)]
+    peers: Vec<Peer>,
+}
+
+#[derive(Clone)]
+struct Peer {
+    name: String,
+    command: String,
+}
+
+impl Peer {
+    fn parse(text: &str) -> Result<Peer, &'static str> {
+        let named = text.split_once('=').filter(|(name, command)| !name.contains(' ') && !command.is_empty());
+        let (name, command) = named.ok_or("give a name and a command, such as java='java -jar backfill-cli.jar'")?;
+        Ok(Peer { name: name.to_owned(), command: command.to_owned() })
+    }
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
 enum Part {
-    /// The backfill of the narrow and the wide table, with default flags
+    /// The backfill of the narrow and the wide table, with default flags, and to 16 topic partitions
     Batched,
     /// The same, one key an entry
     Unbatched,
     /// verify, --keys-from, --no-export-files and the rate limit
     Features,
-    /// Long keys, many key columns, one huge partition, 16 topic partitions, and TLS
+    /// Long keys, many key columns, one huge partition, and TLS
     Shapes,
+    /// The backfill, --direct, verify and --keys-from with 20 ms of round trip to both servers, and with none
+    Latency,
+    /// The backfill of 20 million rows to a topic of 16 partitions, and to one without any
+    Partitions,
     /// The wide table, and one of ten times the rows
     Scale,
     /// --direct and verify, on the narrow and the wide table
     Direct,
     /// --direct on 30 columns, collections, blobs, vectors and 16 topic partitions
     DirectShapes,
-    /// --direct and verify on ten times the rows
+    /// --direct and verify on the wide table, and on one of ten times the rows
     DirectScale,
     /// --direct while rows change
     DirectLive,
@@ -63,30 +83,32 @@ impl Options {
     fn has(&self, part: Part) -> bool {
         self.parts.is_empty() || self.parts.contains(&part)
     }
+
+    /// Does the part's work if it was chosen, and says how long that took.
+    fn run_part<T: Default>(&self, part: Part, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        if !self.has(part) {
+            return Ok(T::default());
+        }
+        let (started, value) = (Instant::now(), part.to_possible_value().expect("every part has a name"));
+        let result = work()?;
+        step(format_args!("{} took {} s", value.get_name(), started.elapsed().as_secs()));
+        Ok(result)
+    }
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
-    prerequisites::check(&[JDK, MAVEN, PIP])?;
-    let product = Product::pack(release_build()?)?;
+    prerequisites::check(&[JDK, MAVEN])?;
+    let product = Product::pack(Build::shared(false)?)?;
     let mut interfaces = String::new();
     if Part::value_variants().iter().any(|&part| !matches!(part, Part::Sstable | Part::Bigtable) && options.has(part)) {
         interfaces += &backfill::run(&product, options)?;
     }
-    if options.has(Part::Sstable) {
-        sstable::run(&product, options.runs)?;
-    }
-    if options.has(Part::Bigtable) {
-        bigtable::run(&product, options.runs)?;
-    }
-    if options.has(Part::Interfaces) {
+    options.run_part(Part::Sstable, || sstable::run(&product, options.runs))?;
+    options.run_part(Part::Bigtable, || bigtable::run(&product, options.runs))?;
+    options.run_part(Part::Interfaces, || {
         interfaces += &sstable::through_interfaces(&product, options.runs)?;
         interfaces += &bigtable::through_interfaces(&product, options.runs)?;
         println!("\n{}\n{interfaces}", interfaces::HEADER);
-    }
-    Ok(())
-}
-
-/// In one go with all the tools, as for a package, so that Cargo picks the same features and compiles nothing twice.
-pub(crate) fn release_build() -> anyhow::Result<Build> {
-    Build::for_host(&[tools::all()?, YARDSTICKS.map(String::from).into()].concat(), false)
+        Ok(())
+    })
 }

@@ -10,13 +10,14 @@ use harness::java::Jdk;
 use harness::{Scratch, cassandra, java, maven};
 
 use super::interfaces::{Interface, Product, compare};
-use super::measure::{Cost, Median, measure_rows};
+use super::measure::{Cost, Median, measure};
 use crate::step;
 
 /// The helper's own options favour a quick start; these give the rival its full speed.
 pub(super) const JVM_OPTIONS: [&str; 4] =
     ["-XX:TieredStopAtLevel=4", "-XX:-UseSerialGC", "-XX:+UseParallelGC", "-Xmx512m"];
 const ROWS: u64 = 2_000_000;
+const WROTE: &str = "Wrote {} rows";
 const SCALARS: [&str; 4] = ["text", "bigint", "double", "timestamp"];
 
 #[derive(Clone)]
@@ -51,10 +52,12 @@ pub fn run(product: &Product, runs: usize) -> anyhow::Result<()> {
     ] {
         step(shape.name);
         let input = Input::write(&shape)?;
-        let ours = Median::of(runs, || input.convert(product, Interface::Binary))?;
-        let rival = Median::of(runs, || input.convert_by_rival())?;
+        let [ours, rival] = Median::in_turn(runs, [true, false], |is_ours| match is_ours {
+            true => input.convert(product, Interface::Binary),
+            false => input.convert_by_rival(),
+        })?;
         let speed = ours.speed_over(&rival);
-        table += &format!("| {} | {} | {ours} | {rival} | {speed:.1} times the speed |\n", shape.name, shape.rows);
+        table += &format!("| {} | {} | {ours} | {rival} | {speed} times the speed |\n", shape.name, shape.rows);
     }
 
     step("ten times the rows");
@@ -62,8 +65,8 @@ pub fn run(product: &Product, runs: usize) -> anyhow::Result<()> {
     // A virtual machine is slow to give memory that it has not used before, here for the page cache.
     inputs[1].convert(product, Interface::Binary)?;
     let [small, large] = Median::in_turn(runs, inputs, |input| input.convert(product, Interface::Binary))?;
-    let (Shape { name, rows, .. }, growth) = (&inputs[1].shape, small.speed_over(&large) / 10.0);
-    println!("\n{table}| {name} | {rows} | {large} | | | | {growth:.2} times the time a row |");
+    let (Shape { name, rows, .. }, growth) = (&inputs[1].shape, small.speed_over(&large).divided_by(10.0));
+    println!("\n{table}| {name} | {rows} | {large} | | | | {growth} times the time a row |");
     Ok(())
 }
 
@@ -90,16 +93,17 @@ impl Input {
     fn convert(&self, product: &Product, interface: Interface) -> anyhow::Result<Cost> {
         let [schema, csv, out] = ["t.cql", "t.csv", "out"].map(|name| self.scratch.join(name));
         let mut tool = product.command(interface, "csv-to-sstable", &self.scratch, &[]);
-        self.time(tool.arg("--schema").arg(schema).arg("--output").arg(out).arg(csv))
+        let phrase = if matches!(interface, Interface::Spark(_)) { " written={}" } else { WROTE };
+        self.time(tool.arg("--schema").arg(schema).arg("--output").arg(out).arg(csv), phrase)
     }
 
     fn convert_by_rival(&self) -> anyhow::Result<Cost> {
         let paths = ["t.csv", "out"].map(|name| self.scratch.join(name));
-        self.time(rival().arg(self.shape.schema()).args(paths).args(self.shape.types()))
+        self.time(rival().arg(self.shape.schema()).args(paths).args(self.shape.types()), WROTE)
     }
 
-    fn time(&self, command: &mut Command) -> anyhow::Result<Cost> {
-        let cost = measure_rows(command, self.shape.rows)?;
+    fn time(&self, command: &mut Command, phrase: &str) -> anyhow::Result<Cost> {
+        let cost = measure(command)?.expect_count(phrase, self.shape.rows)?;
         fs::remove_dir_all(self.scratch.join("out"))?;
         Ok(cost)
     }

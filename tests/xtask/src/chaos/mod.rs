@@ -17,6 +17,7 @@ use harness::process::{Running, spawn};
 use harness::{Cassandra, Pulsar, Scratch, Tuning, java, maven, pulsar};
 use table::{PATIENCE, ROWS_PER_PARTITION};
 
+use crate::package::Build;
 use crate::prerequisites::{self, JDK, MAVEN};
 use crate::step;
 
@@ -59,7 +60,7 @@ pub struct Outcome {
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     prerequisites::check(&[JDK, MAVEN])?;
-    let binaries = crate::bench::release_build()?.folder;
+    let binaries = Build::shared(false)?.folder;
     let Outcome { backfills, faults, missing, repeated, changes, stale, brought_back } = run_with(options, &binaries)?;
     println!("{backfills} backfills of {} rows met {faults:?}", options.keys);
     if options.direct {

@@ -15,6 +15,8 @@ use crate::tools::{self, SHIM};
 use crate::{execute, step};
 
 const OLDEST_GLIBC: &str = "2.17";
+/// The programs that show the benchmarks what the servers allow.
+const YARDSTICKS: [&str; 2] = ["bare", "bigtable-yardstick"];
 
 /// The bridge's `NativeLibraries` arrives at the same names.
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +72,19 @@ pub struct Build {
 }
 
 impl Build {
+    /// Everything that any task runs on this machine.
+    ///
+    /// Cargo picks the features of dependencies anew for each selection of packages, and compiles them again if they
+    /// differ. So all tasks make the same selection, even those that need only a part of it.
+    pub fn shared(debug: bool) -> anyhow::Result<Self> {
+        if !debug {
+            return Self::for_host(&[tools::all()?, YARDSTICKS.map(String::from).into()].concat(), false);
+        }
+        // The tests' own dependencies add features too.
+        execute(cargo().args(["build", "--workspace", "--all-targets"]))?;
+        Ok(Self { platform: Platform::host()?, folder: target_dir().join("debug") })
+    }
+
     /// Needs only this machine's toolchain, and runs only on systems at least as new.
     pub fn for_host(tools: &[String], debug: bool) -> anyhow::Result<Self> {
         let platform = Platform::host()?;

@@ -47,7 +47,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let mut builds =
         platforms.iter().map(|&platform| Build::portable(&tools, platform)).collect::<Result<Vec<_>, _>>()?;
     if builds.is_empty() {
-        builds.push(Build::for_host(&tools, options.debug)?);
+        builds.push(Build::shared(options.debug)?);
     }
     for folder in &options.prebuilt {
         builds.push(Build::prebuilt(folder)?);
@@ -56,7 +56,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     // Only a library of this machine's platform can be asked for its flags.
     let native = match builds.iter().find(|build| Platform::host().is_ok_and(|host| host == build.platform)) {
         Some(build) => build.clone(),
-        None => Build::for_host(&tools, true)?,
+        None => Build::shared(true)?,
     };
     let specs = tools.iter().map(|tool| native.describe(tool)).collect::<Result<Vec<_>, _>>()?;
 

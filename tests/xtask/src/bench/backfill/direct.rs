@@ -1,119 +1,125 @@
 //! `--direct` and `verify`, each in turn with the bare work that it is compared with.
 
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use bare::changes::Changes;
 
-use super::report::print_row;
-use super::rig::{BINARY, Rig, Topic};
+use super::events::{MANY_PARTITIONS, SCAN_PLUS_PUBLISH};
+use super::rig::{AVRO, BINARY, Rig, Topic, Topics};
+use super::rounds::{Rounds, Work};
 use super::tables::{BLOBS, COLLECTIONS, KEYSPACE, NARROW, TENFOLD, THIRTY_COLUMNS, Table, VECTORS, WIDE};
-use crate::bench::measure::{Cost, Median};
+use crate::bench::measure::Cost;
 
-const AVRO: &str = "key-value-avro";
 const CHANGES_PER_SECOND: u64 = 1000;
+const SCAN: &str = "bare scan of all columns";
+const PUBLISH: &str = "bare publish of rows, full batches";
+const DIRECT: &str = "`--direct`";
+const VERIFY: &str = "`verify`";
 
 pub struct DirectBench<'a> {
     pub rig: &'a Rig<'a>,
-    pub runs: usize,
+    pub rounds: &'a Rounds<'a>,
 }
 
-/// A way to run `--direct`.
-#[derive(Clone, Copy)]
-struct Variant {
-    label: &'static str,
-    format: &'static str,
-    partitions: u32,
-}
-
-const DEFAULT: Variant = Variant { label: "`--direct`", format: AVRO, partitions: 0 };
-const JSON: Variant = Variant { label: "`--direct`, json", format: "json", ..DEFAULT };
-const PARTITIONED: Variant = Variant { label: "`--direct`, 16 topic partitions", partitions: 16, ..DEFAULT };
-
-#[derive(Clone, Copy)]
-enum Work {
-    Scan,
-    Publish,
-    Direct(Variant),
-}
-
-impl DirectBench<'_> {
+impl<'a> DirectBench<'a> {
     pub fn rows(&self) -> anyhow::Result<()> {
-        self.beside_bare(&NARROW, [Work::Scan, Work::Publish, Work::Direct(DEFAULT), Work::Direct(JSON)], false)?;
-        self.beside_bare(&WIDE, [Work::Scan, Work::Publish, Work::Direct(DEFAULT), Work::Direct(JSON)], false)?;
-        [NARROW, WIDE].iter().try_for_each(|table| self.verify(table, self.runs))
-    }
-
-    pub fn shapes(&self) -> anyhow::Result<()> {
-        for table in [THIRTY_COLUMNS, COLLECTIONS, BLOBS, VECTORS] {
-            self.beside_bare(&table, [Work::Scan, Work::Publish, Work::Direct(DEFAULT)], false)?;
-        }
-        self.beside_bare(&WIDE, [Work::Scan, Work::Publish, Work::Direct(PARTITIONED)], false)
-    }
-
-    pub fn scale(&self) -> anyhow::Result<()> {
-        TENFOLD.load(self.rig.cassandra, &self.rig.product.binaries)?;
-        self.verify(&TENFOLD, 1)
-    }
-
-    /// This leaves the tables changed, so it comes after all else that reads them.
-    pub fn under_changes(&self) -> anyhow::Result<()> {
-        [NARROW, WIDE]
-            .iter()
-            .try_for_each(|table| self.beside_bare(table, [Work::Scan, Work::Publish, Work::Direct(DEFAULT)], true))
-    }
-
-    /// `works` begins with the scan and the publish.
-    fn beside_bare<const N: usize>(&self, table: &Table, works: [Work; N], is_changing: bool) -> anyhow::Result<()> {
         let rig = self.rig;
-        table.load(rig.cassandra, &rig.product.binaries)?;
-        let mut most_events_per_change = 0.0f64;
-        let mut run = |work| {
-            let events = rig.topic(table, 0);
-            let measure = || match work {
-                Work::Scan => rig.bare_scan_of_rows(table),
-                Work::Publish => rig.bare_publish_of_rows(table),
-                Work::Direct(variant) => self.direct(table, variant, &events, &rig.topic(table, variant.partitions)),
-            };
-            let (cost, changes) =
-                if is_changing { self.while_changing(table, &events, measure)? } else { (measure()?, 0) };
-            let ours = events.messages().context("the stats count messages")? - changes;
-            ensure!(is_changing || ours == 0, "{ours} rows went as events");
-            most_events_per_change = most_events_per_change.max(ours as f64 / changes.max(1) as f64);
-            Ok(cost)
-        };
-        // The first round warms the servers up for this shape of table.
-        Median::in_turn(1, works, &mut run)?;
-        let medians = Median::in_turn(self.runs, works, run)?;
-        let changing = if is_changing { format!(", {CHANGES_PER_SECOND} changes a second") } else { String::new() };
-        let bound = [medians[0].cost.wall.as_secs_f64() + medians[1].cost.wall.as_secs_f64()];
-        for (work, median) in works.iter().zip(&medians) {
-            let (label, bound): (&str, &[f64]) = match work {
-                Work::Scan => ("bare scan of all columns", &[]),
-                Work::Publish => ("bare publish of rows, full batches", &[]),
-                Work::Direct(variant) => (variant.label, &bound),
-            };
-            print_row(table, &format!("{label}{changing}"), table.rows(), bound, median);
-        }
-        if is_changing {
-            println!("| {} | our events for each change, at most | {most_events_per_change:.2} | | | | |", table.name);
+        for table in [NARROW, WIDE] {
+            self.rounds.prepare(&table)?;
+            let ((_, written), [scan, publish]) = (rig.write_rows(BINARY, &table)?, self.bare(table));
+            let [scan, publish, avro, json, read, verify] = self.rounds.run([
+                scan,
+                publish,
+                self.direct(table, DIRECT, AVRO, 0),
+                self.direct(table, "`--direct`, json", "json", 0),
+                Work::new(table, "bare read of the rows", || rig.bare_read(&written.data)),
+                Work::new(table, VERIFY, || rig.verify_rows(BINARY, &table, &written)),
+            ])?;
+            [&scan, &publish, &read].iter().for_each(|bare| bare.print(&[]));
+            [avro, json].iter().for_each(|ours| ours.print(&[ours.over(SCAN_PLUS_PUBLISH, &[&scan, &publish])]));
+            verify.print(&[verify.over("scan plus read", &[&scan, &read])]);
         }
         Ok(())
     }
 
-    /// Checks that each row reached the data topic once, or went as an event.
-    fn direct(&self, table: &Table, variant: Variant, events: &Topic<'_>, data: &Topic<'_>) -> anyhow::Result<Cost> {
-        let flags = ["--direct", "--output-format", variant.format, "--data-topic", &data.name];
-        let cost = self.rig.run(BINARY, "backfill", table, events, &flags)?;
-        let as_events = cost.output.split_once(" of them as events").and_then(|(before, _)| before.rsplit('(').next());
-        let as_events: u64 = as_events.context("the run counts its events")?.replace(',', "").parse()?;
-        ensure!(
-            data.messages() == Some(table.rows() - as_events),
-            "the topic has {:?} rows:\n{}",
-            data.messages(),
-            cost.output
-        );
-        Ok(cost)
+    pub fn shapes(&self) -> anyhow::Result<()> {
+        let partitioned = format!("{DIRECT}, {MANY_PARTITIONS} topic partitions");
+        let shapes = [THIRTY_COLUMNS, COLLECTIONS, BLOBS, VECTORS].map(|table| (table, DIRECT, 0));
+        for (table, label, partitions) in shapes.into_iter().chain([(WIDE, &*partitioned, MANY_PARTITIONS)]) {
+            let [scan, publish] = self.bare(table);
+            self.beside_bare([scan, publish, self.direct(table, label, AVRO, partitions)])?;
+        }
+        Ok(())
+    }
+
+    /// Each `verify` reads what the `--direct` before it wrote, and then frees the disk.
+    pub fn scale(&self) -> anyhow::Result<()> {
+        let (rig, written) = (self.rig, &RefCell::new(None));
+        let [[direct, verify], [large_direct, large_verify]] = [WIDE, TENFOLD].map(|table| {
+            let direct = Work::new(table, "`--direct`, before `verify`", move || {
+                let (cost, topics) = rig.write_rows(BINARY, &table)?;
+                written.replace(Some(topics));
+                Ok(cost)
+            });
+            let verify = Work::new(table, "`verify`, after `--direct`", move || {
+                rig.verify_rows(BINARY, &table, &written.take().context("no rows were written to verify")?)
+            });
+            [direct, verify]
+        });
+        let [direct, verify, large_direct, large_verify] =
+            self.rounds.run([direct, verify, large_direct, large_verify])?;
+        for (small, large) in [(direct, large_direct), (verify, large_verify)] {
+            small.print(&[]);
+            large.print(&[large.over_a_row_of(&small)]);
+        }
+        Ok(())
+    }
+
+    /// This leaves the tables changed, so it comes after all else that reads them.
+    pub fn under_changes(&self) -> anyhow::Result<()> {
+        let rig = self.rig;
+        for table in [NARROW, WIDE] {
+            let label = |label| format!("{label}, {CHANGES_PER_SECOND} changes a second");
+            let bare = |name, run: fn(&Rig<'a>, &Table) -> anyhow::Result<Cost>| {
+                Work::new(table, label(name), move || {
+                    Ok(self.while_changing(&table, &rig.topic(&table, 0), || run(rig, &table))?.0)
+                })
+            };
+            let most_events_per_change = Cell::new(0.0f64);
+            let ours = Work::new(table, label(DIRECT), || {
+                let topics = Topics { events: rig.topic(&table, 0), data: rig.topic(&table, 0) };
+                let (cost, changes) =
+                    self.while_changing(&table, &topics.events, || rig.direct(BINARY, &table, AVRO, &topics))?;
+                let events_per_change = (topics.events.messages()? - changes) as f64 / changes.max(1) as f64;
+                most_events_per_change.set(most_events_per_change.get().max(events_per_change));
+                Ok(cost)
+            });
+            self.beside_bare([bare(SCAN, Rig::bare_scan_of_rows), bare(PUBLISH, Rig::bare_publish_of_rows), ours])?;
+            let most = most_events_per_change.get();
+            println!("| {} | our events for each change, at most | {most:.2} | | | | |", table.name);
+        }
+        Ok(())
+    }
+
+    /// `works` are the scan, the publish and ours.
+    fn beside_bare(&self, works: [Work<'_>; 3]) -> anyhow::Result<()> {
+        let [scan, publish, ours] = self.rounds.run(works)?;
+        [&scan, &publish].iter().for_each(|bare| bare.print(&[]));
+        ours.print(&[ours.over(SCAN_PLUS_PUBLISH, &[&scan, &publish])]);
+        Ok(())
+    }
+
+    fn bare(&self, table: Table) -> [Work<'_>; 2] {
+        [
+            Work::new(table, SCAN, move || self.rig.bare_scan_of_rows(&table)),
+            Work::new(table, PUBLISH, move || self.rig.bare_publish_of_rows(&table)),
+        ]
+    }
+
+    fn direct(&self, table: Table, label: &str, format: &'static str, partitions: u32) -> Work<'_> {
+        Work::new(table, label, move || Ok(self.rig.write_rows_as(BINARY, &table, format, partitions)?.0))
     }
 
     /// Also returns how many rows were changed meanwhile.
@@ -139,28 +145,5 @@ impl DirectBench<'_> {
             stop.store(true, Relaxed);
             Ok((cost?, changing.join().expect("the changes do not panic")?))
         })
-    }
-
-    fn verify(&self, table: &Table, runs: usize) -> anyhow::Result<()> {
-        let (rig, events, data) = (self.rig, self.rig.topic(table, 0), self.rig.topic(table, 0));
-        rig.bare_scan_of_rows(table)?;
-        let written = Median::of(1, || self.direct(table, DEFAULT, &events, &data))?;
-        let verify = || {
-            let cost = rig.run(BINARY, "verify", table, &events, &["--data-topic", &data.name])?;
-            ensure!(
-                cost.output.replace(',', "").contains(&format!(": {} ", table.rows())),
-                "expected every row:\n{}",
-                cost.output
-            );
-            Ok(cost)
-        };
-        let works: [&dyn Fn() -> anyhow::Result<Cost>; 3] =
-            [&|| rig.bare_scan_of_rows(table), &|| rig.bare_read(&data), &verify];
-        let [scan, read, verified] = Median::in_turn(runs, works, |work| work())?;
-        let print = |label, bound, median| print_row(table, label, table.rows(), bound, median);
-        print("`--direct`, once", &[], &written);
-        let bound = [print("bare scan of all columns", &[], &scan) + print("bare read of the rows", &[], &read)];
-        print("`verify`", &bound, &verified);
-        Ok(())
     }
 }
