@@ -10,6 +10,6 @@ mod types;
 pub mod vint;
 
 pub use partitioner::{Partitioner, murmur3_128, partition_key};
-pub use quoting::{quote_identifier, split_quoted};
+pub use quoting::{quote_identifier, quote_string, split_quoted};
 pub use scalar::Scalar;
 pub use types::{Type, UserType};

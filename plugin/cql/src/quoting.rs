@@ -19,10 +19,16 @@ pub fn quote_identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+/// Quotes a text, so that a query reads it as exactly that string.
+pub fn quote_string(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
     fn a_quote_in_a_name_cannot_end_the_identifier() {
         assert_eq!(super::quote_identifier(r#"a"; DROP"#), r#""a""; DROP""#);
+        assert_eq!(super::quote_string("a'; DROP"), "'a''; DROP'");
     }
 }

@@ -22,10 +22,9 @@ impl PulsarProxy {
         let (folder, port, web_port) = (Scratch::new(), free_port(), free_port());
         let conf = format!(
             "bindAddress=127.0.0.1\nadvertisedAddress=127.0.0.1\nservicePort={port}\nwebServicePort={web_port}\n\
-             clusterName=standalone\nbrokerServiceURL={}\nbrokerWebServiceURL={}\nbrokerProxyAllowedTargetPorts={}\n",
+             clusterName=standalone\nbrokerServiceURL={}\nbrokerWebServiceURL={}\nbrokerProxyAllowedTargetPorts=*\n",
             broker.service_url(),
-            broker.admin_url(),
-            broker.address().port()
+            broker.admin_url()
         );
         let jars = maven::resolve(Request {
             name: "pulsar-proxy",

@@ -9,8 +9,6 @@ use anyhow::{Context, bail};
 use cql::Partitioner;
 use engine::Locked;
 use scylla::deserialize::row::DeserializeRow;
-use scylla::serialize::row::SerializeRow;
-use scylla::statement::Statement;
 use scylla::statement::prepared::PreparedStatement;
 use tokio::sync::watch;
 
@@ -62,15 +60,15 @@ impl Cluster {
             described: Mutex::default(),
             round_trip: Mutex::new(Duration::MAX),
         };
-        let local = cluster.select("SELECT cluster_name, partitioner FROM system.local", ()).await?.pop();
+        let local = cluster.select("SELECT cluster_name, partitioner FROM system.local", &[]).await?.pop();
         let (name, partitioner): (String, String) = local.context("Cassandra's system.local table is empty")?;
         Ok(Cluster { name, partitioner: Partitioner::from_class_name(&partitioner), ..cluster })
     }
 
     pub async fn catalog(&self) -> anyhow::Result<Catalog> {
         let (keyspaces, tables) = tokio::try_join!(
-            self.select::<(String,)>("SELECT keyspace_name FROM system_schema.keyspaces", ()),
-            self.select("SELECT keyspace_name, table_name, cdc FROM system_schema.tables", ())
+            self.select::<(String,)>("SELECT keyspace_name FROM system_schema.keyspaces", &[]),
+            self.select("SELECT keyspace_name, table_name, cdc FROM system_schema.tables", &[])
         )?;
         let listed = |(keyspace, name, cdc)| ListedTable { keyspace, name, has_cdc: matches!(cdc, Some::<bool>(true)) };
         Ok(Catalog {
@@ -79,19 +77,21 @@ impl Cluster {
         })
     }
 
+    /// Reads the table whose stored name `typed` gives in quotes. For any other name it says why there is no such table.
     pub async fn find_table(&self, keyspace: &str, typed: &str) -> anyhow::Result<Table> {
-        let query = "SELECT table_name, cdc FROM system_schema.tables WHERE keyspace_name = ?";
-        let tables: Vec<(String, Option<bool>)> = self.select(query, (keyspace,)).await?;
-        let names: Vec<String> = tables.iter().map(|(name, _)| name.clone()).collect();
-        let name = match find_name(typed, &names, &format!("keyspace {keyspace}"), "table") {
-            Ok(name) => name,
-            Err(not_found) => return self.refuse_view(keyspace, typed).await.and(Err(not_found)),
-        };
-        let topology = self.topology();
-        let schema = retry_briefly(|| TableSchema::read(&topology.session, None, keyspace, &name)).await;
-        let schema =
-            schema.context(SYSTEM_TABLES_UNREADABLE)?.with_context(|| format!("{keyspace}.{name} was dropped"))?;
-        schema.table(keyspace, &name, tables.contains(&(name.clone(), Some(true))), self.partitioner)
+        let (topology, name) = (self.topology(), typed.trim_matches('"'));
+        let is_exact = name != typed;
+        let read = retry_briefly(|| TableSchema::read(&topology.session, None, keyspace, name));
+        if is_exact && let Some(schema) = read.await.context(SYSTEM_TABLES_UNREADABLE)? {
+            return schema.table(keyspace, name, self.partitioner);
+        }
+        self.refuse_view(keyspace, typed).await?;
+        let names = self
+            .select::<(String,)>("SELECT table_name FROM system_schema.tables WHERE keyspace_name = ?", &[keyspace])
+            .await?;
+        let names: Vec<String> = names.into_iter().map(|(name,)| name).collect();
+        let name = find_name(typed, &names, &format!("keyspace {keyspace}"), "table")?;
+        bail!("{keyspace}.{name} was dropped or created while the command ran")
     }
 
     /// The columns outside the primary key: the regular ones by name, and then the static ones. A scan of their
@@ -139,7 +139,7 @@ impl Cluster {
 
     async fn refuse_view(&self, keyspace: &str, typed: &str) -> anyhow::Result<()> {
         let query = "SELECT view_name, base_table_name FROM system_schema.views WHERE keyspace_name = ?";
-        for (view, base) in self.select::<(String, String)>(query, (keyspace,)).await? {
+        for (view, base) in self.select::<(String, String)>(query, &[keyspace]).await? {
             if let Ok(view) = find_name(typed, &[view], keyspace, "view") {
                 bail!(
                     "{keyspace}.{view} is a materialized view of {keyspace}.{base}, and CDC covers only tables; \
@@ -165,11 +165,11 @@ impl Cluster {
     }
 
     /// Reads a system table before a run.
-    pub(super) async fn select<Row>(&self, query: &str, values: impl SerializeRow) -> anyhow::Result<Vec<Row>>
+    pub(super) async fn select<Row>(&self, query: &str, names: &[&str]) -> anyhow::Result<Vec<Row>>
     where
         Row: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata>,
     {
-        let select = || async { select(&self.topology().session, Statement::new(query), &values).await };
+        let select = || async { select(&self.topology().session, None, query, names).await };
         let started = Instant::now();
         let rows = retry_briefly(select).await.context(SYSTEM_TABLES_UNREADABLE)?;
         let mut shortest = self.round_trip.locked();

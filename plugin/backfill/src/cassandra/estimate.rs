@@ -89,7 +89,7 @@ async fn statistics(query: &RangeQuery) -> Option<Statistics> {
                   WHERE keyspace_name = ? AND table_name = ?";
     let table = &query.table;
     let ranges: Vec<(String, String, i64, i64)> =
-        query.cluster.select(select, (&table.keyspace, &table.name)).await.ok()?;
+        query.cluster.select(select, &[&table.keyspace, &table.name]).await.ok()?;
     let ring = TokenRange::ring(table.partitioner).width() as f64;
     let (mut tokens, mut partitions, mut bytes) = (0.0, 0.0, 0.0);
     for (start, end, count, mean_size) in ranges {

@@ -25,8 +25,7 @@ pub struct Masking<'a> {
 impl Masking<'_> {
     pub async fn masked_columns(&self) -> anyhow::Result<Vec<String>> {
         let query = "SELECT column_name FROM system_schema.column_masks WHERE keyspace_name = ? AND table_name = ?";
-        let names = (&self.table.keyspace, &self.table.name);
-        match select::<(String,)>(self.session, statement_for(self.node, query), names).await {
+        match select::<(String,)>(self.session, self.node, query, &[&self.table.keyspace, &self.table.name]).await {
             Ok(rows) => Ok(rows.into_iter().map(|(name,)| name).collect()),
             Err(error) if lacks_table(&error, "column_masks") => Ok(Vec::new()),
             Err(error) => {
@@ -38,7 +37,7 @@ impl Masking<'_> {
     /// Whether the role has UNMASK on the table in any way: granted, inherited, as a superuser, or because the cluster
     /// checks no permissions. A revocation shows here before it takes effect, since LIST bypasses the nodes' caches.
     pub async fn role_may_unmask(&self, role: &str) -> anyhow::Result<bool> {
-        let role = format!("'{}'", role.replace('\'', "''"));
+        let role = cql::quote_string(role);
         let list = async {
             // The second column of LIST ROLES is the boolean `super`.
             let roles = self.read(format!("LIST ROLES OF {role}"), NO_VALUES).await?;
@@ -61,7 +60,7 @@ impl Masking<'_> {
     /// How long the node caches a role's permissions.
     pub async fn permissions_validity(&self) -> Duration {
         let query = "SELECT value FROM system_views.settings WHERE name = 'permissions_validity'";
-        let setting = select::<(String,)>(self.session, statement_for(self.node, query), ()).await;
+        let setting = select::<(String,)>(self.session, self.node, query, &[]).await;
         let validity = setting.ok().and_then(|rows| rows.first()?.0.parse::<jiff::SignedDuration>().ok());
         validity.map(|validity| validity.unsigned_abs()).unwrap_or_else(|| {
             tracing::warn!(

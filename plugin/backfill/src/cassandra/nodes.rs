@@ -40,15 +40,16 @@ pub async fn read_nodes(session: &Session, contact: SocketAddr) -> anyhow::Resul
             tokens: tokens.iter().flatten().filter_map(|token| token.parse().ok()).collect(),
         })
     };
-    let query = |rest: &str| format!("SELECT host_id, data_center, tokens{rest}").into();
+    let query = |rest: &str| format!("SELECT host_id, data_center, tokens{rest}");
+    let (local, peers) = (query(" FROM system.local"), query(", native_address, native_port FROM system.peers_v2"));
+    let (local, peers) = tokio::join!(select(session, None, &local, &[]), select(session, None, &peers, &[]));
     // The contact stays where it answered, whatever address it advertises.
-    let local = select(session, query(" FROM system.local"), ()).await?;
     let mut nodes: Vec<Node> =
-        local.into_iter().filter_map(|(id, dc, tokens)| node(id, dc, tokens, None, None)).collect();
-    match select(session, query(", native_address, native_port FROM system.peers_v2"), ()).await {
+        local?.into_iter().filter_map(|(id, dc, tokens)| node(id, dc, tokens, None, None)).collect();
+    match peers {
         // Before Cassandra 4.0, all nodes share a port.
         Err(error) if lacks_table(&error, "peers_v2") => {
-            let peers = select(session, query(", rpc_address FROM system.peers"), ()).await?;
+            let peers = select(session, None, &query(", rpc_address FROM system.peers"), &[]).await?;
             nodes.extend(peers.into_iter().filter_map(|(id, dc, tokens, ip)| node(id, dc, tokens, ip, None)));
         }
         peers => {

@@ -17,7 +17,7 @@ const PROBES_AT_ONCE: usize = 32;
 /// Refuses a level that the keyspace's replication can never meet.
 pub async fn check_replication(cluster: &Cluster, keyspace: &str) -> anyhow::Result<()> {
     let query = "SELECT replication FROM system_schema.keyspaces WHERE keyspace_name = ?";
-    let rows = cluster.select::<(BTreeMap<String, String>,)>(query, (keyspace,)).await?;
+    let rows = cluster.select::<(BTreeMap<String, String>,)>(query, &[keyspace]).await?;
     let (replication,) = rows.first().with_context(|| format!("keyspace {keyspace} was dropped"))?;
     let (level, datacenter) = (cluster.options.consistency, &cluster.datacenter);
     let (needed, is_local) = match level {

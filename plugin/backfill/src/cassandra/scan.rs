@@ -81,6 +81,7 @@ impl Scan {
         let (cluster, has_values) = (&self.query.cluster, self.query.has_values);
         let concurrency = cluster.concurrency();
         let readers = tasks.len().min(concurrency.readers());
+        tracing::debug!("scanning {} ranges with {readers} readers", tasks.len());
         let shared = Arc::new(Shared {
             sink: sink.clone(),
             queue: Mutex::new(tasks),
@@ -110,10 +111,12 @@ impl Scan {
             anyhow::Ok(())
         };
         tokio::try_join!(biased; queued.deliver(&shared.scan.query.guard, &shared.backoff, sink), read)?;
-        // A change of the table may also be why a range could not be read, or may have come after the last page.
-        let backoff = Backoff::new(shared.scan.max_stall);
-        shared.scan.query.guard.check([None].into(), &backoff).await?;
-        Ok(std::mem::take(&mut shared.unreadable.locked()))
+        let unreadable = std::mem::take(&mut *shared.unreadable.locked());
+        // A change of the table may be why a range could not be read. With no range to read, no page has been checked.
+        if !unreadable.is_empty() || readers == 0 {
+            shared.scan.query.guard.check([None].into(), &Backoff::new(shared.scan.max_stall)).await?;
+        }
+        Ok(unreadable)
     }
 }
 

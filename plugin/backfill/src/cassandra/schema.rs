@@ -6,7 +6,7 @@ use engine::did_you_mean;
 use scylla::client::session::Session;
 use uuid::Uuid;
 
-use super::statement::{Coordinator, select, statement_for};
+use super::statement::{Coordinator, select};
 use super::type_name;
 use crate::table::{KeyColumn, Table, ValueColumn};
 
@@ -27,6 +27,7 @@ impl Column {
 
 pub struct TableSchema {
     pub id: Uuid,
+    has_cdc: bool,
     /// The columns of each kind are in the order of their positions.
     pub columns: Vec<Column>,
 }
@@ -40,15 +41,18 @@ impl TableSchema {
         table: &str,
     ) -> anyhow::Result<Option<Self>> {
         let query = |columns: &str, from: &str| {
-            statement_for(node, format!("SELECT {columns} FROM {from} WHERE keyspace_name = ? AND table_name = ?"))
+            format!("SELECT {columns} FROM {from} WHERE keyspace_name = ? AND table_name = ?")
         };
+        let names = [keyspace, table];
         // The id is read last, so that columns of a dropped or a new table never come with the old table's id.
         let columns =
-            select(session, query("kind, position, column_name, type", "system_schema.columns"), (keyspace, table));
+            select(session, node, &query("kind, position, column_name, type", "system_schema.columns"), &names).await?;
         let column = |(kind, position, name, cql_type)| Column { kind, position, name, cql_type };
-        let mut columns: Vec<Column> = columns.await?.into_iter().map(column).collect();
-        let mut tables = select(session, query("id, flags", "system_schema.tables"), (keyspace, table)).await?;
-        let Some((id, flags)): Option<(Uuid, Option<Vec<String>>)> = tables.pop() else { return Ok(None) };
+        let mut columns: Vec<Column> = columns.into_iter().map(column).collect();
+        let mut tables = select(session, node, &query("id, flags, cdc", "system_schema.tables"), &names).await?;
+        let Some((id, flags, cdc)): Option<(Uuid, Option<Vec<String>>, Option<bool>)> = tables.pop() else {
+            return Ok(None);
+        };
         // A COMPACT STORAGE table without clustering columns lists a hidden one, and calls its other columns static.
         if !flags.iter().flatten().any(|flag| flag == "compound" || flag == "dense") {
             columns.retain(|column| column.kind != "clustering");
@@ -58,17 +62,11 @@ impl TableSchema {
                 .for_each(|column| column.kind = "regular".into());
         }
         columns.sort();
-        Ok(Some(TableSchema { id, columns }))
+        Ok(Some(TableSchema { id, has_cdc: cdc == Some(true), columns }))
     }
 
     /// Fails if the primary key has a type that events cannot hold.
-    pub fn table(
-        &self,
-        keyspace: &str,
-        name: &str,
-        has_cdc: bool,
-        partitioner: Option<Partitioner>,
-    ) -> anyhow::Result<Table> {
+    pub fn table(&self, keyspace: &str, name: &str, partitioner: Option<Partitioner>) -> anyhow::Result<Table> {
         let of_kind = |kind: &'static str| self.columns.iter().filter(move |column| column.kind == kind);
         let key_column = |Column { name: column, cql_type, .. }: &Column| {
             let kind = Scalar::from_name(cql_type).with_context(|| {
@@ -86,7 +84,7 @@ impl TableSchema {
             columns: of_kind("partition_key").chain(of_kind("clustering")).map(key_column).collect::<Result<_, _>>()?,
             partition_columns: of_kind("partition_key").count(),
             has_static_columns: of_kind("static").next().is_some(),
-            has_cdc,
+            has_cdc: self.has_cdc,
             partitioner,
         })
     }
@@ -111,7 +109,7 @@ impl UserType {
             return Ok(Vec::new());
         }
         let query = "SELECT type_name, field_names, field_types FROM system_schema.types WHERE keyspace_name = ?";
-        let rows = select(session, statement_for(node, query), (keyspace,)).await?;
+        let rows = select(session, node, query, &[keyspace]).await?;
         let all = rows.into_iter().map(|(name, field_names, field_types)| UserType { name, field_names, field_types });
         Ok(UserType::used_by(columns.iter().map(|column| column.cql_type.clone()).collect(), all.collect()))
     }

@@ -112,7 +112,7 @@ impl SchemaGuard {
     async fn read_layout(&self, session: &Session, node: Coordinator) -> anyhow::Result<Layout> {
         let Table { keyspace, name, id, .. } = &*self.table;
         let schema = TableSchema::read(session, node, keyspace, name).await?;
-        let TableSchema { id: stored_id, mut columns } = schema.ok_or_else(|| self.changed(Change::Dropped))?;
+        let TableSchema { id: stored_id, mut columns, .. } = schema.ok_or_else(|| self.changed(Change::Dropped))?;
         ensure!(stored_id.to_string() == *id, self.changed(Change::Recreated));
         columns.retain(|column| column.is_key() || self.values.is_some());
         Ok(Layout { user_types: UserType::read(session, node, keyspace, &columns).await?, columns })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use cql::quote_identifier;
+use cql::{quote_identifier, quote_string};
 use scylla::client::session::Session;
 use scylla::deserialize::row::{ColumnIterator, DeserializeRow};
 use scylla::policies::load_balancing::{LoadBalancingPolicy, NodeIdentifier, SingleTargetLoadBalancingPolicy};
@@ -43,11 +43,15 @@ pub fn statement_for(coordinator: Coordinator, query: impl Into<String>) -> Stat
 }
 
 /// Reads a few rows, as from a system table. The query is not paged, so no page-size guardrail applies to it.
-pub async fn select<Row>(session: &Session, query: Statement, values: impl SerializeRow) -> anyhow::Result<Vec<Row>>
+///
+/// Each `?` of `query` is replaced by one of `names` as a string. Binding them would cost a round trip more.
+pub async fn select<Row>(session: &Session, node: Coordinator, query: &str, names: &[&str]) -> anyhow::Result<Vec<Row>>
 where
     Row: for<'frame, 'metadata> DeserializeRow<'frame, 'metadata>,
 {
-    let result = session.query_unpaged(query, values).await.map_err(QueryError::from)?;
+    let strings = names.iter().map(|name| quote_string(name)).chain([String::new()]);
+    let text: String = query.split('?').zip(strings).map(|(before, string)| format!("{before}{string}")).collect();
+    let result = session.query_unpaged(statement_for(node, text), ()).await.map_err(QueryError::from)?;
     Ok(result.into_rows_result()?.rows()?.collect::<Result<_, _>>()?)
 }
 

@@ -45,6 +45,7 @@ pub async fn owners(client: &Client, admin: &Admin, partitions: &[TopicName]) ->
     if !client.lookup(&partitions[0]).await?.through_service {
         return each(owners.len(), |index| Broker::at(&owners[index])).await;
     }
+    tracing::debug!("asking the brokers for their settings through the proxy");
     let hosts = owners.iter().filter_map(|owner| owner.urls[0].host_str()).map(str::to_owned).collect();
     let (versions, settings) =
         tokio::try_join!(ask_through_proxy(admin, VERSION, &hosts), ask_through_proxy(admin, SETTINGS, &hosts))?;

@@ -166,22 +166,24 @@ impl Publisher {
         Ok(())
     }
 
-    /// Waits for the consumers if the user asked for that, or if a limit could drop what they have not read yet.
-    pub async fn wait_while_at_risk(&self) -> anyhow::Result<()> {
+    /// Whether the run must wait for the consumers: because the user asked for that, or because a limit could drop
+    /// what they have not read yet.
+    pub async fn must_wait(&self) -> bool {
         let topic = &self.backlog.topic;
         let send = &topic.settings.send;
-        if !send.wait {
-            topic.refresh().await;
-            let info = topic.info();
-            let is_unattended = info.subscriptions().any(|(_, one)| one.consumers.is_empty());
-            match Deadline::too_near_to_leave(&info.limits, is_unattended, send.skip_topic_checks) {
-                Some(limit) if info.subscriptions().next().is_some() => {
-                    tracing::info!("Waiting until {} is consumed, because {limit} could drop messages", info.name);
-                }
-                _ => return Ok(()),
-            }
+        if send.wait {
+            return true;
         }
-        self.backlog.wait_until_consumed().await
+        topic.refresh().await;
+        let info = topic.info();
+        let is_unattended = info.subscriptions().any(|(_, one)| one.consumers.is_empty());
+        let limit = Deadline::too_near_to_leave(&info.limits, is_unattended, send.skip_topic_checks);
+        let limit = limit.filter(|_| info.subscriptions().next().is_some());
+        limit
+            .inspect(|limit| {
+                tracing::info!("Waiting until {} is consumed, because {limit} could drop messages", info.name)
+            })
+            .is_some()
     }
 
     /// Starts a producer for each new partition, and takes up the topic's current publish rate limit.

@@ -218,7 +218,11 @@ impl Client {
         schema_version: Option<Vec<u8>>,
     ) -> anyhow::Result<Option<Schema>> {
         let question = CommandGetSchema { topic: partition.to_string(), schema_version, ..CommandGetSchema::default() };
-        let mut connection = self.connect_to_owner(partition).await?;
+        // Any broker answers this, and so does a proxy.
+        let mut connection = match self.http_lookup {
+            Some(_) => self.connect_to_owner(partition).await?,
+            None => self.connect_to_service().await?,
+        };
         let answer = connection
             .ask(Type::GetSchema, |command| command.get_schema = Some(question), |answer| answer.get_schema_response)
             .await?;

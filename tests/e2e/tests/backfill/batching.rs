@@ -45,10 +45,10 @@ fn keys_stay_with_their_consumer(pulsar: &Pulsar, has_slot_batches: bool) {
         rounds += 1;
         (places(&consumers.wait_for(rounds * KEYS)[(rounds - 1) * KEYS..]), entries(&table) - before)
     };
-    let auto = if has_slot_batches { "Batching: slot batches" } else { "Batching: off" };
+    let auto = if has_slot_batches { "Batching: on, in slot batches" } else { "Batching: off" };
 
     let (alone, _) = round("off", "Batching: off");
-    let (mixed, _) = round("full", "Batching: full");
+    let (mixed, _) = round("full", "Batching: on, in full");
     assert!(
         mixed.iter().filter(|(key, place)| alone[*key] != **place).count() > KEYS / 4,
         "mixed batches show the danger"
@@ -101,11 +101,11 @@ fn full_batches_end_when_a_reconnect_finds_key_shared() {
     let table = Table::of_numbers(6000);
     let failover = Consumers::start(table.pulsar, &table.topic(), "Failover", 1, 0, 0);
     let mut running = table.backfill_until(&["--max-rows-per-second", "250"], "acknowledged", 1);
-    running.wait_for_output("Batching: full batches");
+    running.wait_for_output("Batching: on, in full batches");
     drop(failover);
     table.pulsar.admin().unload(&table.topic());
     let is_slotted = major_version(table.pulsar) >= 4;
-    running.wait_for_output(if is_slotted { "Batching is now: slot" } else { "Batching is now: off" });
+    running.wait_for_output(if is_slotted { "Batching is now: on, in slot" } else { "Batching is now: off" });
     let consumers = Consumers::start(table.pulsar, &table.topic(), "Key_Shared", 3, 0, 0);
     let sent_before = table.published() as usize;
     running.wait().succeeds();

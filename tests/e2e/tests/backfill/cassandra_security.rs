@@ -180,3 +180,25 @@ fn every_node_is_reached_through_an_astra_bundle_or_on_its_own_port() {
     running.wait().succeeds();
     assert_eq!(table.assert_sent(0..1500), 1500);
 }
+
+#[test]
+fn the_connectors_settings_give_the_login_and_tls() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let (table, identity) = (secured_table(), BASE64_STANDARD.encode(std::fs::read(&CLIENT.jks).unwrap()));
+    let (address, truststore) = (table.cassandra.address(), text(&Authority::shared().jks));
+    let source = format!(
+        "configs:\n  keyspace: {}\n  table: items\n  events.topic: {}\n  events.subscription.name: connector\n  \
+         contactPoints: [{}]\n  port: {}\n  auth: {{provider: PLAIN, username: cassandra, password: cassandra}}\n  ssl:\n    \
+         provider: JDK\n    truststore: {{path: {truststore}, password: {STORE_PASSWORD}}}\n    \
+         keystore: {{path: 'base64:{identity}', password: {STORE_PASSWORD}}}\n",
+        table.keyspace,
+        table.topic(),
+        address.ip(),
+        address.port()
+    );
+    table.scratch.write("source.yaml", source);
+    let temporary = harness::Scratch::new();
+    run(table.bare_command("backfill", &["--connector-config", "source.yaml"]).env("TMPDIR", temporary.path()))
+        .succeeds();
+    assert_eq!((table.assert_sent(0..10), temporary.path().read_dir().unwrap().count()), (0, 0));
+}

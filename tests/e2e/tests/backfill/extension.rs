@@ -69,6 +69,28 @@ fn a_failed_backfill_is_one_line_and_a_non_zero_exit() {
 }
 
 #[test]
+fn a_switch_that_is_set_to_false_means_what_it_means_to_the_binary() {
+    let table = Table::of_numbers(1);
+    for version in VERSIONS {
+        let cli = with_backfill(version);
+        let admin =
+            |flags: &[&str]| run(cli.admin().args([BACKFILL, "backfill"]).args(flags).args(table.source_flags()));
+        // The node has no TLS, so a run that asks for TLS fails.
+        admin(&["--export-ssl"]).exits_with(1).says("TLS");
+        admin(&["--export-ssl-hostname-validation", "false"]).exits_with(1).says("TLS");
+        admin(&["--export-ssl-hostname-validation=false"]).exits_with(1);
+        admin(&["--dry-run=false"]).exits_with(1);
+        admin(&["--export-ssl", "false", "--export-ssl-hostname-validation", "--dry-run"]).succeeds();
+        let line = format!(
+            "admin {BACKFILL} backfill --export-ssl-hostname-validation false {}",
+            table.source_flags().join(" ")
+        );
+        run(&mut cli.shell(&[&line])).says("TLS");
+    }
+    assert_eq!(table.published(), 0);
+}
+
+#[test]
 fn help_lists_the_flags_without_warnings() {
     for version in VERSIONS {
         let help = run(with_backfill(version).admin().args([BACKFILL, "backfill", "--help"])).succeeds();

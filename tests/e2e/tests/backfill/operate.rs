@@ -52,8 +52,13 @@ fn a_run_can_be_watched_by_log_metrics_status_and_report() {
     let (mut socket, mut metrics) = (std::net::TcpStream::connect(&address).unwrap(), String::new());
     socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
     socket.read_to_string(&mut metrics).unwrap();
-    let metric = |name: &str| metrics.lines().find_map(|line| line.strip_prefix(name)).unwrap().parse::<f64>().unwrap();
-    assert!(metric("cassandra_cdc_sent_keys_total ") > 0.0 && metric("cassandra_cdc_backlog_events ") > 0.0);
+    let metric = |name: &str| {
+        assert!(metrics.contains(&format!("# HELP cassandra_cdc_{name} ")), "{metrics}");
+        let labelled = format!("cassandra_cdc_{name}{{table=\"{}.items\"}} ", table.keyspace);
+        metrics.lines().find_map(|line| line.strip_prefix(&labelled)).unwrap().parse::<f64>().unwrap()
+    };
+    assert!(metric("sent_keys_total") > 0.0 && metric("backlog_events") > 0.0);
+    assert!(metric("consumers") == 0.0 && metric("stalled_seconds") < 10.0);
     running.signal("INT");
     let finished = running.wait().exits_with(4);
     assert!(

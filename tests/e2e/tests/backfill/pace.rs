@@ -23,7 +23,7 @@ fn max_backlog_counts_events_inside_batches_and_keeps_the_consumer_fed() {
         );
         std::thread::sleep(Duration::from_millis(100));
     }
-    running.wait().succeeds().says("Batching: full batches").says("--max-backlog 10,000");
+    running.wait().succeeds().says("Batching: on, in full batches").says("--max-backlog 10,000");
     assert_eq!(consumer.count() as u64, KEYS, "--wait ends only after the last event");
     assert!(backlogs.len() > 10 && backlogs.iter().all(|backlog| (1..12_000).contains(backlog)), "{backlogs:?}");
 }

@@ -154,6 +154,6 @@ fn redirects_and_moves_between_two_brokers_are_followed() {
             stats["publishers"][0].is_object() && owners.insert(stats["ownerBroker"].to_string())
         });
     }
-    running.wait().succeeds().says("Batching: slot");
+    running.wait().succeeds().says("Batching: on, in slot");
     assert!(table.assert_sent(0..2 * KEYS) < KEYS as usize);
 }

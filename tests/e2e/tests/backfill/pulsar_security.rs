@@ -227,7 +227,7 @@ fn pulsars_own_proxy_is_followed() {
     let finished =
         run(&mut table.backfill_with(&["--pulsar-url", &proxy.service_url, "--pulsar-admin-url", &proxy.admin_url]))
             .succeeds();
-    finished.says(if major_version(table.pulsar) >= 4 { "Batching: slot" } else { "Batching: off" });
+    finished.says(if major_version(table.pulsar) >= 4 { "Batching: on, in slot" } else { "Batching: off" });
     assert_eq!(table.assert_sent(0..20), 0);
 }
 

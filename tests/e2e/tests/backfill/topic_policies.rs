@@ -112,7 +112,9 @@ fn a_broker_with_strict_auth_method_is_checked_like_any_other() {
     table.insert_numbers(0..10);
     table.pulsar.admin().create_topic(&table.topic(), 0);
     run(&mut as_role(&table, SUPERUSER, &[])).exits_with(3).says("has no durable subscription");
-    run(&mut as_role(&table, SUPERUSER, &["--create-subscription", "connector"])).succeeds().says("Batching: slot");
+    run(&mut as_role(&table, SUPERUSER, &["--create-subscription", "connector"]))
+        .succeeds()
+        .says("Batching: on, in slot");
     assert_eq!(table.assert_sent(0..10), 0);
 }
 
@@ -129,7 +131,7 @@ fn a_role_that_cannot_see_the_ttl_keeps_the_backlog_short_and_waits_for_the_cons
     assert_eq!(table.published(), 0);
 
     let consumer = Consumers::start(table.pulsar, &table.topic(), "Failover", 1, 500, 0);
-    run(&mut as_role(&table, "writer", &[])).succeeds().says("Batching: full").says("could not check");
+    run(&mut as_role(&table, "writer", &[])).succeeds().says("Batching: on, in full").says("could not check");
     assert_eq!(admin.stats(&table.topic())["subscriptions"]["connector"]["msgBacklog"], 0);
     let deliveries = consumer.wait_for(KEYS as usize);
     assert_eq!(different_keys(&deliveries), KEYS as usize);

@@ -162,9 +162,9 @@ impl Command {
             let state = match start {
                 Start::Skip(state) => match check_finished(job, &plan, &workspace, *state).await? {
                     Some(state) => {
-                        return self
-                            .conclude(job, &plan, &state, &[])
-                            .map(|()| Done::NothingSent(format!("left alone, since {}", start::when_finished(&state))));
+                        return self.conclude(job, &plan, &state, &[]).map(|()| {
+                            Done::NothingSent(format!("left alone, since {}", start::when_finished(&state)))
+                        });
                     }
                     None => continue,
                 },

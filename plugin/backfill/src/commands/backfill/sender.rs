@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use engine::Locked;
 use futures::FutureExt;
-use futures::future::OptionFuture;
+use futures::future::{OptionFuture, join_all};
 
 use super::plan::Plan;
 use super::repairs::events_publisher;
@@ -127,9 +127,17 @@ impl Sender {
 
     /// Waits for the consumers where that is asked for or needed, and then makes sure that nothing was lost.
     pub async fn see_through(&self) -> anyhow::Result<()> {
-        self.publisher.wait_while_at_risk().await?;
-        if let Some(events) = self.events.as_ref().filter(|events| events.backlog().acknowledged().messages > 0) {
-            events.wait_while_at_risk().await?;
+        let events = self.events.iter().filter(|events| events.backlog().acknowledged().messages > 0);
+        let publishers: Vec<&Publisher> = std::iter::once(&self.publisher).chain(events).collect();
+        let topic_before = self.watcher.main.backlog.topic.info();
+        // Usually there is nothing to wait for, so the last check is made while that is found out.
+        let (waits, checked) = tokio::join!(join_all(publishers.iter().map(|it| it.must_wait())), self.watcher.check());
+        checked?;
+        if !waits.contains(&true) && self.watcher.main.backlog.topic.info().limits == topic_before.limits {
+            return Ok(());
+        }
+        for (publisher, _) in publishers.iter().zip(waits).filter(|(_, must_wait)| *must_wait) {
+            publisher.backlog().wait_until_consumed().await?;
         }
         self.watcher.check().await
     }

@@ -20,6 +20,14 @@ impl Table<'_> {
         command
     }
 
+    /// A subcommand with the flags that name Pulsar, and no others but `flags`.
+    pub fn bare_command(&self, subcommand: &str, flags: &[&str]) -> Command {
+        let mut command = self.scratch.tool("cassandra-cdc");
+        let pulsar = ["--pulsar-url", &self.pulsar.service_url(), "--pulsar-admin-url", &self.pulsar.admin_url()];
+        command.arg(subcommand).args(pulsar).args(flags);
+        command
+    }
+
     pub fn backfill_with(&self, flags: &[&str]) -> Command {
         self.command("backfill", flags)
     }

@@ -212,3 +212,19 @@ pub fn astra(scratch: &Scratch, nodes: Vec<(String, SocketAddr)>) -> (PathBuf, L
         .succeeds();
     (scratch.join("bundle.zip"), log)
 }
+
+/// Pulsar's functions worker, which knows one source connector. It sends every other request on to the broker.
+pub fn functions_worker(source: &'static str, config: Value, broker_url: String) -> String {
+    let address = listen(move |client| {
+        let (config, broker_url) = (config.clone(), broker_url.clone());
+        answer_http(client, move |request, _| {
+            let path = request.split(' ').nth(1).unwrap_or_default();
+            match path.strip_prefix("/admin/v3/sources/") {
+                Some(name) if name == source => (200, config),
+                Some(name) => (404, json!({"reason": format!("Source {name} doesn't exist")})),
+                None => (307, json!({"location": format!("{broker_url}{path}")})),
+            }
+        })
+    });
+    format!("http://{address}")
+}
