@@ -19,12 +19,16 @@ pub struct PulsarProxy {
 
 impl PulsarProxy {
     pub fn before(broker: &Pulsar) -> Self {
+        Self::with_web_service(broker, &broker.admin_url())
+    }
+
+    /// The proxy passes REST requests on to `web_url`.
+    pub fn with_web_service(broker: &Pulsar, web_url: &str) -> Self {
         let (folder, port, web_port) = (Scratch::new(), free_port(), free_port());
         let conf = format!(
             "bindAddress=127.0.0.1\nadvertisedAddress=127.0.0.1\nservicePort={port}\nwebServicePort={web_port}\n\
-             clusterName=standalone\nbrokerServiceURL={}\nbrokerWebServiceURL={}\nbrokerProxyAllowedTargetPorts=*\n",
+             clusterName=standalone\nbrokerServiceURL={}\nbrokerWebServiceURL={web_url}\nbrokerProxyAllowedTargetPorts=*\n",
             broker.service_url(),
-            broker.admin_url()
         );
         let jars = maven::resolve(Request {
             name: "pulsar-proxy",

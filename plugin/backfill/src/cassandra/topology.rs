@@ -249,6 +249,7 @@ fn session_builder(options: &CassandraOptions, login: Option<Login>) -> anyhow::
     // The driver's schema parser fails on types that it does not know, in any table.
     let mut builder = SessionBuilder::new()
         .fetch_schema_metadata(false)
+        .fetch_full_schema_metadata(false)
         .default_execution_profile_handle(profile.build().into_handle())
         .connection_timeout(driver.connect_timeout)
         .keepalive_interval(driver.heartbeat_interval)

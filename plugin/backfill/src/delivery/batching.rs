@@ -81,14 +81,16 @@ fn by_subscriptions(partitions: &[Stats]) -> Option<Decision> {
 }
 
 fn hash_mode(broker: &Broker) -> Result<KeySharedHashMode, String> {
-    let major: u32 = broker.version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
+    let major = broker.major_version();
     let setting = |name: &str| broker.settings.get(name).map(|value| value == "true");
+    // Only brokers from 4.0 on have this setting.
+    let is_classic = setting("subscriptionKeySharedUseClassicPersistentImplementation");
     match setting("subscriptionKeySharedUseConsistentHashing") {
-        _ if setting("subscriptionKeySharedUseClassicPersistentImplementation") == Some(true) => {
+        _ if is_classic == Some(true) => {
             Err("the brokers set subscriptionKeySharedUseClassicPersistentImplementation, which allows no safe batches"
                 .into())
         }
-        Some(true) if major >= 4 => Ok(KeySharedHashMode::ConsistentHashing),
+        Some(true) if major >= 4 && is_classic.is_some() => Ok(KeySharedHashMode::ConsistentHashing),
         Some(false) if major >= 3 => Ok(KeySharedHashMode::AutoSplit),
         _ => Err(format!("Key_Shared on Pulsar {} with these settings allows no safe batches", broker.version)),
     }

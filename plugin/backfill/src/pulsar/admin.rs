@@ -21,7 +21,6 @@ use super::topic_name::TopicName;
 const MAX_REDIRECTS: usize = 10;
 /// A broker with `strictAuthMethod=true` refuses a request that does not name its kind of login in this header.
 const AUTH_METHOD_HEADER: &str = "X-Pulsar-Auth-Method-Name";
-const BROKER_HEADER: &str = "broker-address";
 const REQUESTS_AT_ONCE: usize = 16;
 
 #[derive(Clone)]
@@ -61,13 +60,6 @@ impl HttpError {
     pub fn is_lasting(error: &anyhow::Error) -> bool {
         HttpError::status_of(error).is_some_and(|status| matches!(status.as_u16(), 401 | 403 | 404 | 405))
     }
-}
-
-/// A successful answer.
-struct Answer {
-    body: Vec<u8>,
-    /// The host that the answering broker advertises. A proxy passes this on.
-    broker: Option<String>,
 }
 
 /// Where a lookup found a topic's owner.
@@ -114,7 +106,7 @@ impl Admin {
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(listener.map(|name| ("listenerName", name)))
             .finish();
-        Ok(serde_json::from_slice(&self.call(Method::GET, &path, &query, "").await?.body)?)
+        Ok(serde_json::from_slice(&self.call(Method::GET, &path, &query, "").await?)?)
     }
 
     /// Returns `None` if the topic does not exist. Older brokers answer zero for that too.
@@ -148,6 +140,11 @@ impl Admin {
     /// The settings in force on the broker that answers. Only a superuser may read them.
     pub async fn broker_settings(&self) -> anyhow::Result<BTreeMap<String, String>> {
         self.get(&["brokers", "configuration", "runtime"], "").await
+    }
+
+    /// The version of the broker that answers.
+    pub async fn broker_version(&self) -> anyhow::Result<String> {
+        Ok(self.get_text(&["brokers", "version"], "").await?.trim().trim_matches('"').to_owned())
     }
 
     /// The service URL of the cluster that topics migrate to, if one is set and the role may read it.
@@ -197,22 +194,15 @@ impl Admin {
     }
 
     pub async fn get_text(&self, path: &[&str], query: &str) -> anyhow::Result<String> {
-        Ok(String::from_utf8(self.call(Method::GET, &[&["admin", "v2"], path].concat(), query, "").await?.body)?)
-    }
-
-    /// Asks whichever broker answers about itself. Returns its advertised host, if it gives that, and its answer.
-    pub async fn ask_any_broker(&self, path: &[&str]) -> anyhow::Result<(Option<String>, String)> {
-        let Answer { body, broker } =
-            self.call(Method::GET, &[&["admin", "v2", "brokers"], path].concat(), "", "").await?;
-        Ok((broker, String::from_utf8(body)?))
+        Ok(String::from_utf8(self.call(Method::GET, &[&["admin", "v2"], path].concat(), query, "").await?)?)
     }
 
     /// A source connector's configuration as JSON, from the functions worker.
     pub async fn source_config(&self, name: [&str; 3]) -> anyhow::Result<Vec<u8>> {
-        Ok(self.call(Method::GET, &[["admin", "v3", "sources"], name].concat(), "", "").await?.body)
+        self.call(Method::GET, &[["admin", "v3", "sources"], name].concat(), "", "").await
     }
 
-    async fn call(&self, method: Method, path: &[&str], query: &str, body: &'static str) -> anyhow::Result<Answer> {
+    async fn call(&self, method: Method, path: &[&str], query: &str, body: &'static str) -> anyhow::Result<Vec<u8>> {
         let mut failure = None;
         for base in &self.urls {
             let mut url = base.clone();
@@ -241,7 +231,7 @@ impl Admin {
     }
 
     /// A broker redirects to the topic's owner, which needs the credentials too.
-    async fn follow(&self, method: Method, mut url: Url, body: &'static str) -> anyhow::Result<Answer> {
+    async fn follow(&self, method: Method, mut url: Url, body: &'static str) -> anyhow::Result<Vec<u8>> {
         let auth_data = self.credentials.auth_data().await?;
         let authorization = auth_data.http_header();
         for _ in 0..MAX_REDIRECTS {
@@ -263,10 +253,9 @@ impl Admin {
                 url = next;
                 continue;
             }
-            let broker = response.headers().get(BROKER_HEADER).and_then(|host| Some(host.to_str().ok()?.to_owned()));
             let body = response.bytes().await?;
             if status.is_success() {
-                return Ok(Answer { body: body.into(), broker });
+                return Ok(body.into());
             }
             let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
             let reason = reply["reason"].as_str().map(plain_words).filter(|reason| !reason.is_empty());

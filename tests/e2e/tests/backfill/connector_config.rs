@@ -21,7 +21,7 @@ fn table_and_source() -> (Table<'static>, [String; 2], Value) {
     let address = table.cassandra.address();
     let source = json!({"tenant": "acme", "namespace": "prod", "name": "items", "topicName": data, "configs": {
         "keyspace": table.keyspace, "table": table.name, "events.topic": events, "events.subscription.name": "cdc",
-        "outputFormat": "json", "columns": "id|note", "contactPoints": address.ip(), "port": f64::from(address.port()),
+        "outputFormat": "key-value-json", "columns": "note", "contactPoints": address.ip(), "port": f64::from(address.port()),
         "loadBalancing.localDc": "datacenter1",
     }});
     (table, [events, data], source)
@@ -41,10 +41,7 @@ fn one_file_gives_events_whole_rows_and_their_verification() {
     run(&mut command("backfill", &["--direct"])).succeeds();
     let rows = read_events(table.pulsar, &data);
     let values: Vec<Value> = rows.iter().map(|row| serde_json::from_slice(&row.payload).unwrap()).collect();
-    assert!(
-        values.len() == 20 && values.iter().all(|row| *row == json!({"id": row["id"], "note": "public"})),
-        "{values:?}"
-    );
+    assert!(values.len() == 20 && values.iter().all(|row| *row == json!({"note": "public"})), "{values:?}");
     run(&mut command("verify", &[])).succeeds().says("0 missing, 0 stale, 0 extra");
 }
 

@@ -8,7 +8,7 @@ use harness::proxy::Network;
 use harness::pulsar_pair::PulsarPair;
 use harness::pulsar_proxy::PulsarProxy;
 
-use crate::support::Table;
+use crate::support::{Table, stand_ins};
 
 #[test]
 fn over_a_slow_network_many_queries_are_in_flight_and_each_row_is_read_once() {
@@ -28,10 +28,16 @@ fn over_a_slow_network_many_queries_are_in_flight_and_each_row_is_read_once() {
 #[test]
 fn partitions_between_two_brokers_get_batches_through_the_proxy() {
     let pair = PulsarPair::start();
-    let proxy = PulsarProxy::before(&pair.first);
+    let web_ports =
+        [pair.first.admin_url(), pair.second_admin_url.clone()].map(|url| url["http://".len()..].parse().unwrap());
+    let proxy =
+        PulsarProxy::with_web_service(&pair.first, &format!("http://{}", stand_ins::load_balancer(web_ports.into())));
     let table = Table { partitions: 4, ..Table::on(Cassandra::shared(), &pair.first, Table::NUMBERS) }.create();
     table.insert_numbers(0..100);
     let flags = ["--pulsar-url", &proxy.service_url, "--pulsar-admin-url", &proxy.admin_url, "--verbose"];
-    run(&mut table.backfill_with(&flags)).succeeds().says("through the proxy").says("Batching: on, in slot batches");
+    run(&mut table.backfill_with(&flags))
+        .succeeds()
+        .says("have shown their settings through the proxy")
+        .says("Batching: on, in slot batches");
     assert_eq!(table.assert_sent(0..100), 0);
 }

@@ -155,7 +155,7 @@ fn one_tables_failure_spares_the_others_and_a_rerun_skips_them() {
             .args(first.flags().chunks(2).filter(|pair| pair[0] != "--table").flatten())
             .arg("--all-cdc-tables"))
     };
-    all().exits_with(1).says("1 of 3 tables had errors: Later").says("Sent mutations=10,");
+    all().exits_with(1).says(&format!("1 of 3 tables had errors: {}.Later", first.keyspace)).says("Sent mutations=10,");
     no_topic.pulsar.admin().create_topic(&no_topic.topic(), 0);
     no_topic.pulsar.admin().create_subscription(&no_topic.topic(), "connector");
     all().succeeds().says("Sent mutations=5,");

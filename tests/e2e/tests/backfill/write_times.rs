@@ -1,6 +1,9 @@
 //! `--written-since` and `--written-until`.
 
+use std::collections::BTreeMap;
+
 use harness::process::run;
+use serde_json::Value;
 
 use crate::support::{Table, read_events};
 
@@ -34,14 +37,14 @@ fn rows_written_in_the_window_are_sent_and_so_are_those_of_unknown_age() {
     run(&mut table.backfill_with(&SECOND_OF_MAY)).succeeds();
     assert_eq!(table.sent_numbers(), expected);
     assert!(!table.marker().exists());
-    let direct = [&["--direct", "--output-format", "json"], &SECOND_OF_MAY[..]].concat();
+    let direct = [&["--direct", "--output-format", "key-value-json"], &SECOND_OF_MAY[..]].concat();
     run(&mut table.backfill_with(&direct)).succeeds();
     let rows = read_events(table.pulsar, &table.data_topic());
-    let mut rows: Vec<serde_json::Value> =
-        rows.iter().map(|row| serde_json::from_slice(&row.payload).unwrap()).collect();
-    rows.sort_by_key(|row| row["id"].as_i64());
-    assert_eq!(rows.iter().map(|row| row["id"].clone()).collect::<Vec<_>>(), expected);
-    assert_eq!(rows[1], serde_json::json!({"id": 4, "note": "x", "other": "x", "tags": null}));
+    let json = |text: &[u8]| serde_json::from_slice::<Value>(text).unwrap();
+    let rows: BTreeMap<i32, Value> =
+        rows.iter().map(|row| (json(&row.key)["id"].as_i64().unwrap() as i32, json(&row.payload))).collect();
+    assert_eq!(Vec::from_iter(rows.keys().copied()), expected);
+    assert_eq!(rows[&4], serde_json::json!({"note": "x", "other": "x", "tags": null}));
 
     let backwards = ["--written-since", "2024-05-02T00:00Z", "--written-until", "2024-05-01T00:00Z"];
     run(&mut table.backfill_with(&backwards)).exits_with(2).says("must not be later");

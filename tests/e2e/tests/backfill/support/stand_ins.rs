@@ -56,6 +56,12 @@ pub fn tunnel(server: SocketAddr) -> (SocketAddr, Log) {
     (address, log)
 }
 
+/// Gives each connection to the next server in turn, as a Kubernetes service does.
+pub fn load_balancer(servers: Vec<SocketAddr>) -> SocketAddr {
+    let servers = Mutex::new(servers.into_iter().cycle());
+    listen(move |client| forward(client, servers.lock().unwrap().next().unwrap()))
+}
+
 /// Answers one HTTP request with the status and JSON that `answer` gives for its first line and body. The JSON's
 /// `location` is also sent as that header.
 async fn answer_http(
