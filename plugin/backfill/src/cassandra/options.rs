@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
@@ -200,7 +201,9 @@ pub fn parse_count_or_auto(text: &str) -> Result<CountOrAuto, &'static str> {
 }
 
 pub(super) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    // Asking reads several files of the cgroup.
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 /// DSBulk's counts: a number, a multiple of the cores such as `0.5C`, or `AUTO`.

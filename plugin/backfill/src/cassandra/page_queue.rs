@@ -3,14 +3,15 @@
 //! The readers go on meanwhile, so a check costs them no time, however far away the nodes are.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use engine::Backoff;
+use engine::{Backoff, Locked};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::options::cores;
 use super::page::Page;
 use super::schema_guard::SchemaGuard;
 use super::statement::Coordinator;
@@ -135,16 +136,23 @@ impl Batch {
     }
 
     async fn deliver_to(self, sink: &Arc<impl PageSink>) -> anyhow::Result<()> {
-        let mut running = JoinSet::new();
-        for (id, pages) in self.pages {
-            let sink = sink.clone();
-            running.spawn(async move {
-                for (page, _room) in pages {
-                    sink.accept(id, page).await?;
+        let workers = self.pages.len().min(cores());
+        let ranges = Arc::new(Mutex::new(self.pages));
+        let work = |_| {
+            let (ranges, sink) = (ranges.clone(), sink.clone());
+            async move {
+                let next_range = || ranges.locked().pop_first();
+                while let Some((id, pages)) = next_range() {
+                    for (page, _room) in pages {
+                        sink.accept(id, page).await?;
+                        // The readers must get their turn, or Cassandra would run out of queries during each batch.
+                        tokio::task::yield_now().await;
+                    }
                 }
                 Ok(())
-            });
-        }
+            }
+        };
+        let mut running: JoinSet<_> = (0..workers).map(work).collect();
         while let Some(ended) = running.join_next().await {
             engine::joined(ended)?;
         }

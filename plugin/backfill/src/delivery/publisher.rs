@@ -15,10 +15,14 @@ use super::pacing::{Deadline, Pacer};
 use super::topic::Topic;
 use crate::pulsar::Message;
 use crate::pulsar::entry::EntryLimits;
+use crate::pulsar::hashing::Batching;
 use crate::pulsar::producer::{PendingMessages, Producer, ProducerOwner, Unacknowledged};
 
-/// How many bytes of messages may be with the producers. They take well under a second to drain when a run is stopped.
-const MAX_PENDING_BYTES: usize = 4 << 20;
+/// How many bytes of messages may be with the producers. That fills a slow network, and yet takes well under a second
+/// to drain when a run is stopped.
+const MAX_PENDING_BYTES: usize = 12 << 20;
+/// Messages without batches drain so much more slowly that each of their bytes counts this many times.
+const UNBATCHED_WEIGHT: usize = 3;
 /// Messages are handed over in slices that take about this many bytes in the topic.
 const SLICE_BYTES: u64 = 4 << 20;
 /// An allowance lapses, because other producers fill the backlog too.
@@ -131,7 +135,9 @@ impl Publisher {
 
     async fn hand_over(&mut self, messages: &[Message<'_>], unacknowledged: &Unacknowledged) -> anyhow::Result<()> {
         let bytes: usize = messages.iter().map(|message| message.bytes().len()).sum();
-        let permits = self.memory_permits.clone().acquire_many_owned(bytes.min(MAX_PENDING_BYTES / 2) as u32);
+        let is_batched = self.backlog.topic.entry_limits().batching != Batching::Off;
+        let weight = (bytes * if is_batched { 1 } else { UNBATCHED_WEIGHT }).min(MAX_PENDING_BYTES / 2);
+        let permits = self.memory_permits.clone().acquire_many_owned(weight as u32);
         let permits = Arc::new(self.unless_failed(permits).await??);
         let partitions = self.producers.len();
         let mut routed: Vec<Vec<u8>> = (0..partitions).map(|_| Vec::with_capacity(bytes / partitions)).collect();

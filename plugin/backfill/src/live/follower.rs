@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use engine::{Backoff, Locked};
 use futures::future::try_join_all;
 use pulsar::proto::MessageMetadata;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::changes::{ChangeSet, VISIBILITY_MARGIN};
 use crate::format::{self, EventSource};
@@ -15,7 +15,7 @@ use crate::pulsar::unbatch::messages_of;
 use crate::pulsar::{BrokerError, Client, PartitionReader, TopicName};
 
 /// The pause between two readings of the topic to its end, each of which costs the broker a few requests. A row is
-/// settled at most about this long after its acknowledgement.
+/// settled at most about this long after its acknowledgement. The pause is cut short when many rows wait.
 const PAUSE: Duration = Duration::from_millis(200);
 /// The follower begins this far in the past, which leaves room for clocks that differ.
 const LOOK_BACK: Duration = VISIBILITY_MARGIN.saturating_mul(2);
@@ -63,12 +63,13 @@ impl Follower {
     }
 
     /// Tells `read_through`, again and again, a time before which every event is in the set. It returns only on failure.
-    pub async fn run(mut self, read_through: watch::Sender<Instant>) -> anyhow::Result<()> {
+    /// `hurry` ends a pause.
+    pub async fn run(mut self, read_through: watch::Sender<Instant>, hurry: Arc<Notify>) -> anyhow::Result<()> {
         loop {
             let began = Instant::now();
             self.read_to_end().await.context(FollowerBroke(self.topic.clone()))?;
             read_through.send_replace(began);
-            tokio::time::sleep(PAUSE).await;
+            let _ = tokio::time::timeout(PAUSE, hurry.notified()).await;
         }
     }
 

@@ -39,5 +39,7 @@ fn partitions_between_two_brokers_get_batches_through_the_proxy() {
         .succeeds()
         .says("have shown their settings through the proxy")
         .says("Batching: on, in slot batches");
+    // The tests' reader does not follow a redirect to the other broker.
+    pair.move_topics_to(&pair.first.admin_url());
     assert_eq!(table.assert_sent(0..100), 0);
 }

@@ -59,7 +59,7 @@ enum Part {
     Shapes,
     /// The backfill, --direct, verify and --keys-from with 20 ms of round trip to both servers, and with none
     Latency,
-    /// The backfill of 20 million rows to a topic of 16 partitions, and to one without any
+    /// The backfill of 20 and 50 million rows to a topic of 16 partitions, and to one without any
     Partitions,
     /// The wide table, and one of ten times the rows
     Scale,

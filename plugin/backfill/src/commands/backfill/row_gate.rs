@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use engine::Locked;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, block_in_place};
 
 use super::plan::Plan;
 use super::repairs::{RepairEvents, repair_meter, settle_doubts};
-use super::settler::{Settler, Unsettled};
+use super::settler::{Settler, Unsettled, UnsettledRoom};
 use crate::commands::job::Job;
 use crate::delivery::Publisher;
 use crate::format::{DirectFormat, event_key_hash};
@@ -19,14 +19,11 @@ use crate::pipeline::Flush;
 use crate::pulsar::Message;
 use crate::pulsar::producer::Unacknowledged;
 
-/// At most this many bytes of keys are in doubt, which bounds the events that a kill costs.
-const MAX_UNSETTLED_BYTES: usize = 16 << 20;
-
 pub struct RowGate {
     format: Arc<DirectFormat>,
     changes: Arc<Mutex<ChangeSet>>,
     log: Arc<Mutex<DoubtLog>>,
-    memory_permits: Arc<Semaphore>,
+    room: UnsettledRoom,
     unsettled: Option<mpsc::UnboundedSender<Unsettled>>,
     is_drained: Arc<AtomicBool>,
 }
@@ -57,7 +54,7 @@ impl RowGate {
         let (unsettled, incoming) = mpsc::unbounded_channel();
         let gate = RowGate {
             log: Arc::new(Mutex::new(log)),
-            memory_permits: Arc::new(Semaphore::new(MAX_UNSETTLED_BYTES)),
+            room: UnsettledRoom::new(),
             unsettled: Some(unsettled),
             is_drained: Arc::default(),
             format,
@@ -69,12 +66,13 @@ impl RowGate {
             log: gate.log.clone(),
             read_through: read_through_receiver,
             is_drained: gate.is_drained.clone(),
+            room: gate.room.clone(),
             sent: progress.meter("sent", "keys"),
             sent_as_events: progress.meter("sent_as_events", "rows"),
             repaired: repair_meter(progress),
         };
         let tasks = RowTasks {
-            follower: JoinSet::from_iter([follower.run(read_through)]),
+            follower: JoinSet::from_iter([follower.run(read_through, gate.room.hurry.clone())]),
             settler: JoinSet::from_iter([settler.run(incoming)]),
         };
         Ok((gate, tasks))
@@ -106,8 +104,7 @@ impl RowGate {
                 false
             });
         }
-        let bytes = (keys.byte_len() + in_place_of_rows.byte_len()).min(MAX_UNSETTLED_BYTES);
-        let permits = publisher.unless_failed(self.memory_permits.clone().acquire_many_owned(bytes as u32)).await??;
+        let permits = publisher.unless_failed(self.room.take(keys.byte_len() + in_place_of_rows.byte_len())).await??;
         let log_position = block_in_place(|| self.log.locked().append(&keys))?;
         let unacknowledged_rows = Unacknowledged::new((messages.len() as u64).into());
         let unsettled = Unsettled {
@@ -131,6 +128,7 @@ impl RowGate {
     pub fn close(&mut self) {
         self.is_drained.store(true, Relaxed);
         self.unsettled = None;
+        self.room.hurry.notify_one();
     }
 }
 

@@ -107,10 +107,19 @@ async fn pass(
 
     let mut reading = JoinSet::new();
     let work = async {
-        OptionFuture::from(watcher.as_deref().map(Watcher::check)).await.transpose()?;
-        checkpoints.take(Ending::default()).await?;
-        OptionFuture::from(sender.as_mut().map(|sender| sender.begin(job, plan))).await.transpose()?;
-        reading.spawn(InputReader::new(job, plan, state, pipeline.clone()).await?.run());
+        let begin_sending = async {
+            OptionFuture::from(watcher.as_deref().map(Watcher::check)).await.transpose()?;
+            checkpoints.take(Ending::default()).await?;
+            OptionFuture::from(sender.as_mut().map(|sender| sender.begin(job, plan))).await.transpose()
+        };
+        // Keys may be read while the topic is looked at. Whole rows may not, since the follower must come first.
+        let reader = InputReader::new(job, plan, state, pipeline.clone());
+        if plan.direct.is_some() {
+            begin_sending.await?;
+            reading.spawn(reader.await?.run());
+        } else {
+            tokio::try_join!(begin_sending, async { anyhow::Ok(reading.spawn(reader.await?.run())) })?;
+        }
         let read = async { engine::joined(reading.join_next().await.expect("the reader was started")) };
         let Some(sender) = &mut sender else { return read.await };
         let (unreadable, ()) = tokio::try_join!(read, sender.send_all(&pipeline))?;

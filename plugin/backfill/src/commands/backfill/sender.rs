@@ -21,6 +21,8 @@ use crate::pulsar::hashing::Batching;
 
 /// Only slot batches gain from a larger buffer.
 const SMALL_BUFFER_BYTES: usize = 24 << 20;
+/// Whole rows take more memory on their way into the buffer and out of it. It is smaller by this much, or by a fifth.
+const ROWS_IN_TRANSIT_BYTES: usize = 48 << 20;
 /// Time for which messages are held cannot be won back under a rate limit, so it is at most this share of the run so far.
 const LIMITED_HOLD_SHARE: f64 = 0.02;
 /// Flushes of whole rows that are due together share one sync of the log of keys in doubt, up to this size.
@@ -162,7 +164,8 @@ impl Sender {
 
 fn batch_policy(watcher: &Watcher, memory: usize, changes: &Mutex<ChangeSet>, started: Instant) -> BatchPolicy {
     let (topic, has_whole_rows) = (&watcher.main.backlog.topic, watcher.events.is_some());
-    let (info, memory) = (topic.info(), memory.saturating_sub(changes.locked().bytes()).max(memory / 2));
+    let in_transit = if has_whole_rows { ROWS_IN_TRANSIT_BYTES.min(memory / 5) } else { 0 };
+    let (info, memory) = (topic.info(), memory.saturating_sub(changes.locked().bytes()).max(memory / 2) - in_transit);
     let max_bytes = memory.min(SMALL_BUFFER_BYTES);
     match info.decision.batching {
         Batching::Off => BatchPolicy { hash_mode: None, hold: Duration::ZERO, max_bytes },

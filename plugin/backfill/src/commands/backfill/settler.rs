@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use engine::{Locked, Meter};
-use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::task::block_in_place;
 
 use super::repairs::{ACK_POLL_PERIOD, RepairEvents};
@@ -14,6 +14,34 @@ use crate::delivery::Publisher;
 use crate::format::event_key_hash;
 use crate::live::{ChangeSet, DoubtLog, EventKeys, LogPosition, Verdict};
 use crate::pulsar::producer::Unacknowledged;
+
+/// At most this many bytes of keys are in doubt, which bounds the events that a kill costs.
+const MAX_UNSETTLED_BYTES: usize = 16 << 20;
+
+/// The room for keys that are in doubt, which the gate takes and the settler gives back.
+#[derive(Clone)]
+pub struct UnsettledRoom {
+    permits: Arc<Semaphore>,
+    /// This makes the follower read at once.
+    pub hurry: Arc<Notify>,
+}
+
+impl UnsettledRoom {
+    pub fn new() -> UnsettledRoom {
+        UnsettledRoom { permits: Arc::new(Semaphore::new(MAX_UNSETTLED_BYTES)), hurry: Arc::default() }
+    }
+
+    pub async fn take(&self, bytes: usize) -> anyhow::Result<OwnedSemaphorePermit> {
+        self.hurry_if_scarce();
+        Ok(self.permits.clone().acquire_many_owned(bytes.min(MAX_UNSETTLED_BYTES) as u32).await?)
+    }
+
+    fn hurry_if_scarce(&self) {
+        if self.permits.available_permits() < MAX_UNSETTLED_BYTES / 2 {
+            self.hurry.notify_one();
+        }
+    }
+}
 
 /// The rows of some flushes, from when their keys are on disk until they are done.
 pub struct Unsettled {
@@ -39,6 +67,7 @@ pub struct Settler {
     pub read_through: watch::Receiver<Instant>,
     /// Once this is set, each row that is not acknowledged was never handed to a producer.
     pub is_drained: Arc<AtomicBool>,
+    pub room: UnsettledRoom,
     pub sent: Meter,
     pub sent_as_events: Meter,
     pub repaired: Meter,
@@ -65,6 +94,10 @@ impl Settler {
     async fn settle(&mut self, ready: &[Unsettled]) -> anyhow::Result<()> {
         // The connector handles an event that is published from now on after our rows, so that one needs no repair.
         let acknowledged_at = Instant::now();
+        match self.is_drained.load(Relaxed) {
+            true => self.room.hurry.notify_one(),
+            false => self.room.hurry_if_scarce(),
+        }
         self.read_through.wait_for(|time| *time >= acknowledged_at).await?;
         let (mut events, mut repaired) = (RepairEvents::new(), EventKeys::default());
         for rows in ready {

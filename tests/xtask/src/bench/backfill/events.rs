@@ -62,11 +62,15 @@ impl EventsBench<'_> {
     }
 
     pub fn partitions(&self) -> anyhow::Result<()> {
+        [FOURFOLD, TENFOLD].into_iter().try_for_each(|table| self.partitions_of(table))
+    }
+
+    fn partitions_of(&self, table: Table) -> anyhow::Result<()> {
         let (rig, entries) = (self.rig, [Cell::new(0), Cell::new(0)]);
         let work = |partitions, entries| {
-            Work::new(FOURFOLD, with_partitions("backfill", partitions), move || {
-                let topic = rig.topic(&FOURFOLD, partitions);
-                let cost = rig.backfill_to(&topic, BINARY, &FOURFOLD, &[], FOURFOLD.rows())?;
+            Work::new(table, with_partitions("backfill", partitions), move || {
+                let topic = rig.topic(&table, partitions);
+                let cost = rig.backfill_to(&topic, BINARY, &table, &[], table.rows())?;
                 Cell::set(entries, topic.entries()?);
                 Ok(cost)
             })
