@@ -96,7 +96,13 @@ impl ConfigFile<'_> {
                 return items.iter().try_for_each(|item| self.push_words(flag, item, words));
             }
             Value::Table(_) => bail!("{name} takes a list of values, not of tables"),
-            Value::String(path) if is_path && path != "-" => self.folder.join(path).into(),
+            Value::String(paths) if is_path && flag.get_value_delimiter() == Some(',') && paths.contains(',') => {
+                return paths.split(',').try_for_each(|path| self.push_words(flag, &path.into(), words));
+            }
+            Value::String(path) if is_path && path != "-" => match path.strip_prefix("~/") {
+                Some(in_home) => std::env::home_dir().context("there is no home folder")?.join(in_home).into(),
+                None => self.folder.join(path).into(),
+            },
             Value::String(text) => text.into(),
             Value::Integer(number) => number.to_string().into(),
             Value::Float(number) => number.to_string().into(),
@@ -142,6 +148,8 @@ mod tests {
             host: Vec<String>,
             #[arg(long, conflicts_with = "host")]
             bundle: Option<PathBuf>,
+            #[arg(long, value_delimiter = ',')]
+            input: Vec<PathBuf>,
             #[arg(long)]
             max_rate: u32,
             #[arg(long)]
@@ -171,6 +179,8 @@ mod tests {
         assert_eq!(added(file, &[]).unwrap(), "--max-rate=1000 --host=a --host=-b --wait");
         assert_eq!(added(file, &["--bundle", "x", "--max-rate=5"]).unwrap(), "--wait");
         assert_eq!(added("bundle = 'x.zip'\nwait = false", &[]).unwrap(), "--bundle=FOLDER/x.zip");
+        assert_eq!(added("input = 'a,b'", &[]).unwrap(), "--input=FOLDER/a --input=FOLDER/b");
+        assert!(!added("bundle = '~/x.zip'", &[]).unwrap().contains('~'));
         assert_eq!(added("bundle = 'x.zip'", &["--host", "a"]).unwrap(), "");
         assert_eq!(added("max-rate = 1\n[copy]\nmax-rate = 2\n[check]\nrepair = true", &[]).unwrap(), "--max-rate=2");
     }

@@ -58,7 +58,9 @@ pub(crate) fn command_line(mut command: Command, arguments: &[OsString]) -> Vec<
         let is_value = |next: &Cow<'_, str>| flag_of(&command, next).is_none();
         line.push(match secret {
             Some(name) if word.contains('=') || words.next_if(is_value).is_some() => {
-                format!("--{name}=\"${}\"", name.to_uppercase().replace('-', "_"))
+                let earlier = line.iter().filter(|word| word.starts_with(&format!("--{name}="))).count();
+                let number = if earlier == 0 { String::new() } else { format!("_{}", earlier + 1) };
+                format!("--{name}=\"${}{number}\"", name.to_uppercase().replace('-', "_"))
             }
             _ => shell_quote(&word),
         });

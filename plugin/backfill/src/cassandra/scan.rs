@@ -23,6 +23,8 @@ use crate::token_range::{Cursor, RangeId, TokenRange};
 const MAX_FAILURE_STREAK: u32 = 200;
 /// How often a partition that a replica gave up on is tried.
 const MAX_READ_FAILURES: u32 = 3;
+/// A failed query narrows its node's window as a page that took this long would.
+const LATENCY_OF_FAILURE: Duration = Duration::from_secs(1);
 /// The replies that are on their way are expected to take no more memory than this.
 const MAX_IN_FLIGHT_BYTES: usize = 16 << 20;
 
@@ -198,8 +200,15 @@ impl<S: PageSink> Reader<S> {
         let reply = scan.query.fetch(asked, self.page_size, node);
         // A deferred range has been announced, and has a deadline of its own.
         let reply =
-            if was_deferred { reply.await } else { backoff.watch("Cassandra to answer a query", reply).await? }?;
+            if was_deferred { reply.await } else { backoff.watch("Cassandra to answer a query", reply).await? };
         let latency = started.elapsed();
+        let reply = match reply {
+            Ok(reply) => reply,
+            Err(error) => {
+                gate.leave(node, permit, latency.max(LATENCY_OF_FAILURE));
+                return Err(error);
+            }
+        };
         backoff.progressed();
         // The permit is held during the rest, or another reader would ask in this one's place.
         let rest = throttle.locked().rest_after(latency);

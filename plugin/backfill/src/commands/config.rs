@@ -47,6 +47,7 @@ pub struct Config {
     pub rows_per_second: f64,
     pub max_stall: Duration,
     pub memory: usize,
+    pub printable_dsbulk_options: Vec<String>,
 }
 
 /// Where the rows go.
@@ -79,6 +80,7 @@ impl Mode {
 impl Config {
     /// `client_conf` is that of pulsar-admin, when it is the host.
     pub fn new(mut options: Options, client_conf: Option<&BTreeMap<String, String>>) -> anyhow::Result<Config> {
+        let printable_dsbulk_options = dsbulk::printable(&options.export.dsbulk_options);
         dsbulk::apply(&mut options)?;
         let Options { export, selection, source: cassandra, .. } = options;
         let (shard, max_stall) = (selection.shard, options.stall.max_stall);
@@ -111,6 +113,7 @@ impl Config {
             events_topic_prefix: options.events_topic_prefix,
             events_topic: options.events_topic,
             connector_subscription: None,
+            printable_dsbulk_options,
             memory: options.memory,
             key_files: options.key_files,
             selection,

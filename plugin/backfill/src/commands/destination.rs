@@ -75,16 +75,23 @@ impl Destination {
         check_topic(info, &settings.send, requirements)
     }
 
-    /// Refuses an events topic that holds other keys than ours.
+    /// Refuses an events topic that is the data topic, or that of another table.
     pub async fn check_key_schema(&self) -> anyhow::Result<()> {
-        let Destination { client, info, role, .. } = self;
+        let Destination { client, info, role, table, .. } = self;
         if info.exists == Some(false) {
             return Ok(());
         }
         match client.schema(&info.partitions()[0]).await {
+            Ok(None) if info.name.local == format!("data-{table}") => {
+                bail!(
+                    "{} has the name of the table's data topic, and no schema of events. Check {}",
+                    info.name,
+                    role.flags()
+                )
+            }
             Ok(stored) => match stored.and_then(|stored| key_difference(&stored, &self.template.schema)) {
                 Some(difference) => bail!(
-                    "{} holds a different key schema: {difference}. Check {}, or delete the old schema",
+                    "{} holds a different key schema: {difference}. Check {}; if the table was created anew, delete the old schema",
                     info.name,
                     role.flags()
                 ),

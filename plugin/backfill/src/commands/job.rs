@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::ensure;
-use engine::{Context, Exit, Failure};
+use engine::{Context, Exit, Failure, shell_quote};
 use futures::future::OptionFuture;
 
 use super::config::{Config, Mode};
@@ -53,6 +53,16 @@ impl Job {
 
     pub async fn find_table(&self, keyspace: &str, name: &str) -> anyhow::Result<Arc<Table>> {
         self.context.unless_stopped(HOW_TO_RESUME, self.cluster.find_table(keyspace, name)).await.map(Arc::new)
+    }
+
+    /// The words of this command, for a shell. DSBulk's settings count as secrets only if they hold a password.
+    pub fn command_line(&self) -> Vec<String> {
+        let (flag, mut printable) = ("--export-dsbulk-option=", self.config.printable_dsbulk_options.iter());
+        let reveal = |word: &String| match word.starts_with(flag).then(|| printable.next()).flatten() {
+            Some(option) => format!("{flag}{}", shell_quote(option)),
+            None => word.clone(),
+        };
+        self.context.command_line.iter().map(reveal).collect()
     }
 
     /// Names this command's set of tables in their journals, if it has several. The tables of the first keyspace stand

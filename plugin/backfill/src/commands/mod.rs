@@ -25,7 +25,7 @@ const MAIN_FLAGS: [&str; 5] = ["connector_config", "keyspace", "table", "dry_run
 
 const BACKFILL_EXAMPLES: &str = "Examples:
   cassandra-cdc backfill --connector-config orders.yaml --direct --dry-run
-  cassandra-cdc backfill --table shop.orders --export-host db1 --max-backlog 1M";
+  cassandra-cdc backfill -t shop.orders --export-host db --pulsar-url pulsar://mq";
 
 const VERIFY_EXAMPLES: &str = "Examples:
   cassandra-cdc verify --connector-config orders.yaml --repair
@@ -51,16 +51,16 @@ pub struct Cli {
 #[derive(clap::Subcommand)]
 #[command(args_override_self = true)]
 enum Command {
-    /// Send a table's existing rows to Pulsar: as events, or whole with --direct
+    /// Send a table's existing rows to Pulsar: as events, or whole with --direct.
     ///
-    /// Send the key of every existing row to the table's events topic, or with --direct the whole row to its data topic.
-    /// The same command resumes a run that was stopped
+    /// Events go to the table's events topic, and whole rows to its data topic. The same command resumes a run that
+    /// was stopped
     #[command(mut_args = keep_short_help_short, after_help = BACKFILL_EXAMPLES)]
     Backfill(Box<Options>),
-    /// Compare a table with its data topic, and with --repair mend what differs
+    /// Compare a table with its data topic, and with --repair mend what differs.
     ///
-    /// Compare a table with the connector's data topic, and with --repair mend what is missing, stale or extra. It
-    /// takes a backfill's flags, and the same command resumes a run that was stopped
+    /// It finds missing, stale and extra rows. It takes a backfill's flags, and the same command resumes a run that
+    /// was stopped
     #[command(mut_args = keep_short_help_short, after_help = VERIFY_EXAMPLES)]
     Verify(Box<VerifyOptions>),
     /// Show how far the backfills in a data folder have come

@@ -190,6 +190,12 @@ impl<'a> Standing<'a> {
                     .then(|| format!("{files} of {} in all, in {}", HumanBytes(bytes), folder.exports().display())),
             ),
             ("Resume", self.resume_command().map(str::to_owned)),
+            (
+                "",
+                self.resume_command()
+                    .filter(|it| it.contains("=\"$"))
+                    .map(|_| "First set each variable in it to the value that its flag had.".into()),
+            ),
         ];
         let kind = if state.origin == Origin::UserKeys { " (--keys-from)" } else { "" };
         let given = lines.into_iter().filter_map(|(label, text)| Some((label, text.filter(|text| !text.is_empty())?)));

@@ -16,10 +16,10 @@ pub struct TableChoice {
     #[arg(short, long, value_name = "NAME")]
     pub keyspace: Option<String>,
 
-    /// The tables, such as orders or 'shop.orders,audit.*'
+    /// The tables, such as orders or 'shop.orders,audit.*'.
     ///
-    /// The tables, with commas between them. Each is TABLE or KEYSPACE.TABLE, and may hold the wildcards * and ?. A
-    /// name in double quotes is exact; another is also tried in lower case
+    /// Each is TABLE or KEYSPACE.TABLE, and may hold the wildcards `*` and `?`. A name in double quotes is exact;
+    /// another is also tried in lower case
     #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
     pub table: Vec<String>,
 

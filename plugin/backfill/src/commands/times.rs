@@ -15,6 +15,9 @@ pub fn parse_end(text: &str) -> Result<Timestamp, String> {
 
 /// A time without an offset may be meant as UTC or as local time, so it is taken only where the two are the same.
 fn parse(text: &str, time_of_day: Time, local: &TimeZone) -> Result<Timestamp, String> {
+    if text.contains('[') {
+        return text.trim().parse().map(|zoned: Zoned| zoned.timestamp()).map_err(|error| error.to_string());
+    }
     let upper = text.trim().to_uppercase();
     let spelled = upper.strip_suffix("UTC").map_or(upper.clone(), |rest| format!("{}Z", rest.trim_end()));
     if let Ok(time) = spelled.replace(" +", "+").replace(" -", "-").parse::<Timestamp>() {
@@ -53,6 +56,7 @@ mod tests {
         ] {
             assert_eq!(read(text, 5).unwrap(), "2026-03-01T14:30:00Z", "{text}");
         }
+        assert_eq!(read("2026-03-01T15:30[+01:00]", 0).unwrap(), "2026-03-01T14:30:00Z");
         assert_eq!(read("2026-03-01 14:30", 0).unwrap(), "2026-03-01T14:30:00Z");
         assert_eq!(read("2026-03-01", 0).unwrap(), "2026-03-01T23:59:59Z");
         assert!(read("2026-03-01 14:30", 1).unwrap_err().contains("2026-03-01T14:30:00+01 is this machine's"));

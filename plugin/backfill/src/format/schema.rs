@@ -75,13 +75,29 @@ pub fn key_value(key: &str, value: &str, properties: &[(&str, &str)]) -> Schema 
     }
 }
 
-/// How a topic's stored schema differs from ours in its key, if it does.
+/// How a topic's stored schema differs from that of our events, if it does.
 pub fn key_difference(stored: &Schema, ours: &Schema) -> Option<String> {
     if stored.r#type() != schema::Type::KeyValue {
         return Some(format!("it has a schema of type {:?}, and events need KeyValue", stored.r#type()));
     }
-    let (stored, ours) = (key_fields(stored), key_fields(ours));
-    (stored != ours).then(|| format!("its key is ({}), and the table's is ({})", stored.join(", "), ours.join(", ")))
+    let ([table, value], [our_table, our_value]) = (record_names(stored), record_names(ours));
+    let (key, our_key) = (key_fields(stored), key_fields(ours));
+    if key != our_key {
+        Some(format!("its key is ({}), and the table's is ({})", key.join(", "), our_key.join(", ")))
+    } else if value != our_value {
+        Some(format!("it is a data topic, with rows of {value}"))
+    } else {
+        (table != our_table).then(|| format!("it has the events of {table}, not of {our_table}"))
+    }
+}
+
+/// The full names of the key's and the value's record.
+fn record_names(schema: &Schema) -> [String; 2] {
+    halves(schema).unwrap_or_default().map(|text| record_name(&serde_json::from_slice(text).unwrap_or_default()))
+}
+
+pub(super) fn record_name(record: &Value) -> String {
+    ["namespace", "name"].map(|part| record[part].as_str().unwrap_or_default()).join(".")
 }
 
 /// The key's and the value's text in a KeyValue schema.

@@ -5,7 +5,7 @@ use pulsar::proto::{Schema, schema};
 use serde_json::Value;
 
 use super::output_format::OutputFormat;
-use super::schema::halves;
+use super::schema::{halves, record_name};
 use crate::table::Table;
 
 const EVENT_RECORD: &str = "com.datastax.oss.cdc.MutationValue";
@@ -94,7 +94,7 @@ impl StoredSchema {
     }
 
     fn record_name(&self) -> String {
-        ["namespace", "name"].map(|part| self.value[part].as_str().unwrap_or_default()).join(".")
+        record_name(&self.value)
     }
 
     pub fn field_names(&self) -> impl Iterator<Item = &str> {

@@ -5,7 +5,7 @@ use harness::pulsar::topic_path;
 use harness::{Cassandra, Finished, Pulsar};
 use serde_json::Value;
 
-use crate::support::Table;
+use crate::support::{Table, read_events};
 
 fn plan(table: &Table<'_>, flags: &[&str]) -> Finished {
     run(&mut table.backfill_with(&[&["--dry-run"], flags].concat()))
@@ -81,4 +81,18 @@ fn only_this_tables_topics_of_the_right_kind_are_suggested() {
     let suggestion = format!("did you mean {} or {rows}? ", table.data_topic());
     run(&mut table.command("verify", &["--data-topic", "out"])).exits_with(3).says(&suggestion);
     assert!(!run(&mut other.command("verify", &[])).exits_with(3).stderr.contains("did you mean"));
+}
+
+#[test]
+fn neither_a_data_topic_nor_another_tables_topic_takes_events() {
+    let table = Table::of_numbers(3).with_data_topic(0);
+    let backfill = |flags: &[&str]| run(&mut table.backfill_with(flags)).exits_with(3);
+    backfill(&["--events-topic-prefix", "data-"]).says("has the name of the table's data topic");
+    run(&mut table.direct(&[])).succeeds();
+    backfill(&["--events-topic-prefix", "data-"]).says("it is a data topic");
+
+    let twin = Table::of_numbers(2);
+    run(&mut twin.backfill()).succeeds();
+    backfill(&["--events-topic", &twin.topic()]).says(&format!("it has the events of {}.items", twin.keyspace));
+    assert_eq!((twin.published(), read_events(table.pulsar, &table.data_topic()).len()), (2, 3));
 }

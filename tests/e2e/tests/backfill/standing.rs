@@ -48,7 +48,12 @@ fn status_shows_the_pace_the_backlog_and_a_command_that_resumes_within_the_same_
         refusal.find(r#"Give --where "id >= 0" to resume"#).unwrap() < refusal.find("--restart").unwrap(),
         "{refusal}"
     );
-    let mut resumed = spawn(&mut table.backfill_with(&["--where", "id>=0"]));
+    let mut resumed = spawn(&mut table.backfill_with(&[
+        "--where",
+        "id>=0",
+        "--export-dsbulk-option",
+        "--batch.mode=DISABLED|-maxErrors=1",
+    ]));
     resumed.wait_for_output("Keeping the earlier run's --max-rows-per-second 100 --max-backlog 1000000");
     resumed.wait_for_output("Resuming the run");
     let before = table.published();

@@ -81,6 +81,10 @@ async fn of_topic(destination: &Destination, is_dry_run: bool) -> Vec<Check> {
     let limits =
         info.skipped_checks().pop().map_or(Outcome::Passed, |what| Outcome::NotMade(format!("cannot see {what}")));
 
+    let is_nowhere = matches!(namespace, Outcome::Failed(_));
+    let [is_kept, limits, schema_fits] = [is_kept, limits, schema_fits.into()]
+        .map(|outcome| if is_nowhere { Outcome::NotMade("its namespace is missing".into()) } else { outcome });
+
     let topic = role.name();
     let mut checks = vec![
         Check::new(format!("The namespace of the {topic} exists"), namespace),

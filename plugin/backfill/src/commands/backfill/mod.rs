@@ -9,6 +9,7 @@ mod dry_run;
 mod export_age;
 mod input;
 mod key_file;
+mod log;
 mod plan;
 mod repairs;
 mod resume;
@@ -23,7 +24,6 @@ mod warnings;
 mod watcher;
 mod workspace;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -154,10 +154,10 @@ impl Command {
             let identity = start::identity(job, &plan, workspace.key_file.as_ref());
             let start = context.unless_stopped(HOW_TO_RESUME, start::decide(job, &plan, rerun, &identity)).await?;
             if !std::mem::replace(&mut self.has_begun, true) {
-                copy_log(job, &plan.folder)?;
+                log::copy_to_file(job, &plan.folder)?;
             }
             if std::mem::take(&mut is_first_pass) {
-                log_first_lines(job, &plan)?;
+                log::first_lines(job, &plan)?;
             }
             let state = match start {
                 Start::Skip(state) => match check_finished(job, &plan, &workspace, *state).await? {
@@ -241,36 +241,6 @@ fn abandon_earlier_runs(job: &Job) -> anyhow::Result<()> {
     let Job { config, tables, .. } = job;
     let mut folders = tables.iter().map(|table| config.folder(&table.keyspace, table.bare_name()));
     folders.try_for_each(|folder| amend_journal(&folder, |state| state.stage = Stage::Abandoned))
-}
-
-fn copy_log(job: &Job, folder: &Folder) -> anyhow::Result<()> {
-    let Job { config, context, .. } = job;
-    let copy_to = |logs: &Path| {
-        let run = config.selection.shard.folder_in(logs).join(folder.export_id(jiff::Timestamp::now()));
-        context.console.copy_to(&run.join("operation.log"))
-    };
-    match &config.log_dir {
-        Some(logs) => copy_to(logs)?,
-        // A read-only working folder, as in a container, is no reason to refuse.
-        None if context.client_conf.is_none() => {
-            copy_to(Path::new("logs")).unwrap_or_else(|error| tracing::debug!("keeping no log: {error:#}"));
-        }
-        None => {}
-    }
-    Ok(())
-}
-
-fn log_first_lines(job: &Job, plan: &Plan) -> anyhow::Result<()> {
-    let selection = Some(job.config.selection.describe()).filter(|flags| !flags.is_empty());
-    let rows = format!("{}{}", plan.table, selection.map_or(String::new(), |flags| format!(" ({flags})")));
-    match &plan.destination {
-        Some(destination) => {
-            tracing::info!("Backfilling {rows} to the {} {}", destination.role.name(), destination.info.name)
-        }
-        None => tracing::info!("Exporting the keys of {rows}"),
-    }
-    tracing::info!("Journal: {}", std::path::absolute(plan.folder.state())?.display());
-    Ok(())
 }
 
 /// Does nothing where there is no readable journal.

@@ -15,7 +15,7 @@ use crate::table::Table;
 pub struct Difference {
     /// These words follow "an unfinished run".
     pub description: String,
-    /// The flags that would make it the same run, if any could.
+    /// What to do to make it the same run, if anything could. It begins a sentence.
     pub cure: Option<String>,
 }
 
@@ -24,8 +24,8 @@ impl Difference {
     pub fn refusal(self, folder: &Folder, state: &State) -> anyhow::Error {
         let started_by = state.invocation.as_ref().map_or(String::new(), |it| format!(", as in: {}\n", it.command));
         let resume = self.cure.map_or(" ".into(), |cure| match started_by.is_empty() {
-            true => format!(" Give {cure} to resume it. "),
-            false => format!(" Give {cure} to resume it{started_by}"),
+            true => format!(" {cure} to resume it. "),
+            false => format!(" {cure} to resume it{started_by}"),
         });
         anyhow::anyhow!(
             "{} holds an unfinished run {}.{resume}Pass --restart to discard it and start over, or choose another --data-dir",
@@ -51,12 +51,12 @@ pub fn follow_earlier_run(config: &mut Config, table: &Table) -> anyhow::Result<
         state.topic.as_ref().filter(|then| config.mode != Mode::ExportOnly && then.name != topic.to_string())
     {
         let cure = match (invocation.is_direct, is_direct) {
-            (true, false) => "--direct".to_owned(),
-            (false, true) => "no --direct".to_owned(),
-            (true, true) => format!("--data-topic {}", then.name),
+            (true, false) => "Give --direct".to_owned(),
+            (false, true) => "Leave out --direct".to_owned(),
+            (true, true) => format!("Give --data-topic {}", then.name),
             (false, false) => match then.name.strip_suffix(&table.to_string()) {
-                Some(prefix) => format!("--events-topic-prefix {prefix}"),
-                None => format!("--events-topic {}", then.name),
+                Some(prefix) => format!("Give --events-topic-prefix {prefix}"),
+                None => format!("Give --events-topic {}", then.name),
             },
         };
         let difference = Difference { description: format!("to another topic, {}", then.name), cure: Some(cure) };
@@ -94,17 +94,17 @@ fn is_same_selection(then: &str, now: &str) -> bool {
 pub fn difference(state: &State, now: &Identity, destination: Option<&Destination>) -> Option<Difference> {
     let then = &state.identity;
     let (description, cure) = if then.cluster != now.cluster {
-        (format!("from another cluster, {}", then.cluster), Some("that cluster's --export-host".into()))
+        (format!("from another cluster, {}", then.cluster), Some("Give that cluster's --export-host".into()))
     } else if then.table != now.table {
         (format!("of another table, {}", then.table), None)
     } else if then.table_id != now.table_id {
         (format!("of a table {} that has been dropped and created again since", then.table), None)
     } else if then.selection.is_empty() && !now.selection.is_empty() {
-        ("of another selection of rows (the whole table)".into(), Some(format!("no {}", now.selection)))
+        ("of another selection of rows (the whole table)".into(), Some(format!("Leave out {}", now.selection)))
     } else if !is_same_selection(&then.selection, &now.selection) {
-        (format!("of another selection of rows ({})", then.selection), Some(then.selection.clone()))
+        (format!("of another selection of rows ({})", then.selection), Some(format!("Give {}", then.selection)))
     } else if then.format != now.format {
-        ("with other CSV options".into(), Some("the same --export-dsbulk-option".into()))
+        ("with other CSV options".into(), Some("Give the same --export-dsbulk-option".into()))
     } else {
         let (then, destination) = state.topic.as_ref().zip(destination)?;
         let now = destination.identity(&destination.info);
@@ -113,10 +113,10 @@ pub fn difference(state: &State, now: &Identity, destination: Option<&Destinatio
         if then.name != now.name {
             (
                 format!("to another topic, {}", then.name),
-                Some("the same --events-topic-prefix, --direct and --data-topic".into()),
+                Some("Give the same --events-topic-prefix, --direct and --data-topic".into()),
             )
         } else if !is_same_pulsar {
-            (format!("to the Pulsar at {}", then.hosts.join(",")), Some("that --pulsar-url".into()))
+            (format!("to the Pulsar at {}", then.hosts.join(",")), Some("Give that --pulsar-url".into()))
         } else {
             return None;
         }

@@ -41,14 +41,19 @@ fn of_subscriptions(destination: &Destination) -> Vec<String> {
             names.join(", ")
         )
     });
-    unread.chain(beside).collect()
+    let has_no_reader = info.admin.is_ok() && names.is_empty() && settings.send.create_subscription.is_none();
+    let only_retained =
+        (has_no_reader && !info.is_compacted() && destination.requirements.is_retained_by(info)).then(|| {
+            format!("{topic} has no subscription, so only its retention keeps the messages; subscribe before that ends")
+        });
+    unread.chain(beside).chain(only_retained).collect()
 }
 
 fn of_table(table: &Table) -> impl Iterator<Item = String> {
     let without_cdc = (!table.has_cdc).then(|| {
         format!(
             "{table} has CDC off, so changes made from now on are not streamed; turn it on first with ALTER TABLE \
-             {table} WITH cdc = true"
+             {table} WITH cdc = true, which takes effect only on nodes with cdc_enabled in cassandra.yaml"
         )
     });
     let capitals = table.column_names().find(|name| name.chars().any(char::is_uppercase)).map(|name| {

@@ -108,8 +108,7 @@ fn fitted_to_command(mut state: State, job: &Job, plan: &Plan) -> State {
 
 /// The command names its working folder, because its paths may be relative.
 fn resume_command(job: &Job) -> String {
-    let words: Vec<&str> =
-        job.context.command_line.iter().map(String::as_str).filter(|word| *word != "--restart").collect();
+    let words: Vec<String> = job.command_line().into_iter().filter(|word| word != "--restart").collect();
     let folder = std::env::current_dir().ok().filter(|_| job.context.client_conf.is_none());
     let change_folder =
         folder.map_or(String::new(), |folder| format!("cd {} && ", shell_quote(&folder.to_string_lossy())));

@@ -27,12 +27,21 @@ pub fn complete_cassandra_options(
     let Some(first) = connectors.first() else { return Ok(Vec::new()) };
     let shares_a_node = |other: &&ConnectorConfig| {
         let [ours, theirs] = [first, other].map(|connector| connector.settings.list(HOSTS));
-        first.settings.get(BUNDLE) == other.settings.get(BUNDLE)
-            && (ours == theirs || ours.iter().any(|host| theirs.contains(host)))
+        let agree_on = |names| first.settings.get(names) == other.settings.get(names);
+        let [our_port, their_port] =
+            [first, other].map(|connector| connector.settings.get(&["port"]).unwrap_or("9042"));
+        agree_on(BUNDLE) && our_port == their_port && (ours == theirs || ours.iter().any(|host| theirs.contains(host)))
     };
     if let Some(other) = connectors.iter().find(|other| !shares_a_node(other)).filter(|_| !has_address(options)) {
         return Err(Failure::usage(format!(
             "{} and {} name different Cassandra nodes; give --export-host, or run them one by one",
+            first.origin, other.origin
+        )));
+    }
+    let is_elsewhere = |other: &&ConnectorConfig| other.settings.get(DATACENTER) != first.settings.get(DATACENTER);
+    if let Some(other) = connectors.iter().find(is_elsewhere).filter(|_| options.datacenter.is_none()) {
+        return Err(Failure::usage(format!(
+            "{} and {} name different datacenters; give --export-local-datacenter, or run them one by one",
             first.origin, other.origin
         )));
     }

@@ -23,11 +23,11 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct ConnectorOptions {
-    /// Take table, topics and Cassandra from the connector's settings
+    /// Take table, topics and Cassandra from the connector's settings.
     ///
-    /// Take the table, both topics, the subscription, the format, the columns, and Cassandra's address, login and TLS
-    /// from this file. It holds what `pulsar-admin sources get` prints, or what `sources create` takes. Flags win. Put
-    /// commas between the files of several connectors
+    /// The file holds what `pulsar-admin sources get` prints, or what `sources create` takes. It also gives the
+    /// subscription, the format, the columns, the login and TLS. Flags win. Put commas between the files of several
+    /// connectors
     #[arg(long, value_name = "FILE", value_delimiter = ',')]
     pub connector_config: Vec<PathBuf>,
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, ensure};
+use anyhow::{anyhow, ensure};
 use engine::secret::{ExposeSecret, SecretString};
 use yaml_serde::Value;
 
@@ -15,8 +15,13 @@ impl Settings {
     pub fn parse(bytes: &[u8]) -> anyhow::Result<(Settings, Option<String>)> {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
         ensure!(!is_malformed, "it is not UTF-8 text");
-        let mut source: Value = yaml_serde::from_str(&text).context("it is neither YAML nor JSON")?;
-        source.apply_merge().context("it is neither YAML nor JSON")?;
+        // The parser's own message may quote a password.
+        let unreadable = |error: yaml_serde::Error| match error.location() {
+            Some(at) => anyhow!("it is neither YAML nor JSON: see line {}, column {}", at.line(), at.column()),
+            None => anyhow!("it is not a single YAML or JSON document"),
+        };
+        let mut source: Value = yaml_serde::from_str(&text).map_err(unreadable)?;
+        source.apply_merge().map_err(unreadable)?;
         let mut settings = Settings(BTreeMap::new());
         settings.insert("", source.get("configs").unwrap_or(&source));
         Ok((

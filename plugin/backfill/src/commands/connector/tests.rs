@@ -32,10 +32,13 @@ const JSON: &str = r#"{
 		"ssl.hostnameValidation": "false", "ssl.truststore.path": "base64:dHJ1c3Q\u003d", "ssl.truststore.password": "123456"}
 }"#;
 
+fn options(flags: &[&str]) -> CassandraOptions {
+    let command = CassandraOptions::augment_args(clap::Command::new("test"));
+    CassandraOptions::from_arg_matches(&command.get_matches_from([&["test"], flags].concat())).unwrap()
+}
+
 fn completed(text: &[u8], flags: &[&str]) -> anyhow::Result<(CassandraOptions, Vec<tempfile::NamedTempFile>)> {
-    let matches =
-        CassandraOptions::augment_args(clap::Command::new("test")).get_matches_from([&["test"], flags].concat());
-    let mut options = CassandraOptions::from_arg_matches(&matches)?;
+    let mut options = options(flags);
     complete_cassandra_options(&mut options, &[ConnectorConfig::parse(text, "test")?]).map(|copies| (options, copies))
 }
 
@@ -88,10 +91,22 @@ fn a_refusal_names_its_cause_and_no_password() {
         ("provider: JDK", "provider: TLS", "ssl.provider must be"),
         ("base64:dHJ1 c3Q=", "/hunter2", "not on this machine"),
         ("password: hunter2}", "password: \"hunter2}", "neither YAML nor JSON"),
+        ("password: hunter2}", "password: !!int hunter2}", "neither YAML nor JSON"),
         ("password: hunter2}", "password: *hunter2}", "neither YAML nor JSON"),
     ] {
         let refusal = format!("{:#}", completed(YAML.replace(from, to).as_bytes(), &[]).unwrap_err());
         assert!(refusal.contains(cause) && !refusal.contains("hunter2"), "{refusal}");
     }
     assert!(ConnectorConfig::parse("[".repeat(10_000).as_bytes(), "test").is_err());
+}
+
+#[test]
+fn connectors_that_may_read_different_clusters_are_refused() {
+    for (from, to, cause) in [("9142", "9143", "nodes"), ("db1, db2", "db3", "nodes"), ("east", "west", "datacenters")]
+    {
+        let connectors =
+            [YAML, &YAML.replace(from, to)].map(|text| ConnectorConfig::parse(text.as_bytes(), "test").unwrap());
+        let refusal = complete_cassandra_options(&mut options(&[]), &connectors).unwrap_err().to_string();
+        assert!(refusal.contains(&format!("name different {cause}")), "{refusal}");
+    }
 }

@@ -4,7 +4,7 @@ mod settings;
 mod syntax;
 
 use anyhow::{Context, bail};
-use engine::secret::ExposeSecret;
+use engine::secret::{ExposeSecret, SecretString};
 use engine::units::counted;
 use engine::{Failure, did_you_mean};
 use settings::{Effect, SETTINGS};
@@ -33,6 +33,14 @@ pub fn apply(options: &mut Options) -> anyhow::Result<()> {
     };
     let noted = if notes.is_empty() { String::new() } else { format!("\nThese may stay:\n  {}", notes.join("\n  ")) };
     Err(Failure::usage(format!("--export-dsbulk-option: {refused}{noted}")))
+}
+
+/// The options as they were typed, if none of them holds a password.
+pub fn printable(options: &[SecretString]) -> Vec<String> {
+    let texts = || options.iter().map(ExposeSecret::expose_secret);
+    let is_harmless =
+        |setting: &anyhow::Result<Setting>| setting.as_ref().is_ok_and(|it| !it.name.contains("password"));
+    if syntax::parse(texts()).iter().all(is_harmless) { texts().map(str::to_owned).collect() } else { Vec::new() }
 }
 
 /// Returns a note if the setting has no effect.

@@ -78,7 +78,7 @@ pub async fn verify(options: VerifyOptions, context: Context) -> anyhow::Result<
     let verified = verified.await;
     match verified {
         Err(error) if differences > 0 && !options.repair && Exit::of(&verified) == Exit::DoneWithErrors => {
-            let command = job.context.command_line.join(" ");
+            let command = job.command_line().join(" ");
             let first = if command.contains("=\"$") {
                 " set each variable below to the value that its flag had, and"
             } else {
