@@ -81,7 +81,9 @@ impl Destination {
         if info.exists == Some(false) {
             return Ok(());
         }
-        match client.schema(&info.partitions()[0]).await {
+        // The lookup shows at once whether the topic's broker can be found, as with a wrong listener name it cannot.
+        let first = &info.partitions()[0];
+        match tokio::try_join!(client.schema(first), client.lookup(first)).map(|(stored, _)| stored) {
             Ok(None) if info.name.local == format!("data-{table}") => {
                 bail!(
                     "{} has the name of the table's data topic, and no schema of events. Check {}",

@@ -44,13 +44,13 @@ fn every_flag_is_taken_in_both_forms() {
     let table = Table::of_numbers(3);
     run(table.backfill().args(FLAGS.iter().flat_map(|(flag, value)| [flag, value])))
         .succeeds()
-        .says("log.maxErrors has no effect");
+        .says("log.maxErrors is ignored");
     run(table.backfill().args(FLAGS.map(|(flag, value)| format!("{flag}={value}")))).succeeds();
     let switches = FLAGS.iter().filter(|(_, value)| matches!(*value, "true" | "false")).map(|(flag, _)| flag);
     run(table.backfill().args(switches).args(["-d", "export", "-l", "log"])).exits_with(0);
     assert_eq!((table.assert_sent(0..3), table.scratch.join("log").read_dir().unwrap().count()), (6, 3));
 
-    let help = run(Scratch::new().tool("cassandra-cdc").args(["backfill", "-h"])).succeeds().stdout;
+    let help = run(Scratch::new().tool("cassandra-cdc").args(["backfill", "--help"])).succeeds().stdout;
     for flag in ["-k, --keyspace", "-t, --table", "--export-bundle", "--pulsar-url", "-v, --version", "-h, --help"] {
         assert!(help.contains(flag), "{flag}");
     }

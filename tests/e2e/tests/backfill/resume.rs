@@ -48,7 +48,8 @@ fn a_kill_inside_a_huge_partition_does_not_begin_it_again() {
             .cql
             .execute_each(&format!("INSERT INTO {} (p, c) VALUES (0, ?)", table.cql_name()), (0..9000).map(|c| (c,)));
         table.backfill_until(&[&SLOW[..], &[files]].concat(), "acknowledged", 4500).signal("KILL");
-        // The rows around the cursor go too.
+        // The rows around the cursor go too. A page that was in flight has lost its last row, so it runs on to the end.
+        let pages_in_flight = table.journal()["pending"].to_string().matches("last_key").count();
         table.cql.execute(&format!("DELETE FROM {} WHERE p = 0 AND c >= 3000", table.cql_name()));
         run(&mut table.backfill_with(&[files])).succeeds();
 
@@ -59,7 +60,8 @@ fn a_kill_inside_a_huge_partition_does_not_begin_it_again() {
         let row =
             |key: &Vec<u8>| key[2..].iter().rev().fold(0, |value, byte| value << 7 | usize::from(byte & 0x7f)) / 2;
         assert_eq!(keys.iter().map(row).filter(|row| *row < 3000).count(), 3000);
-        assert!(events - keys.len() <= 2 * RATE, "{} events were repeated", events - keys.len());
+        let repeats = events - keys.len();
+        assert!(repeats <= 2 * RATE + 3000 * pages_in_flight, "{repeats} events were repeated");
     }
 }
 

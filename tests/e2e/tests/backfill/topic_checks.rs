@@ -92,7 +92,7 @@ fn without_the_rest_api_it_sends_only_when_told_to_skip_the_checks() {
     for flags in [&[][..], &["--dry-run"], &["--allow-no-subscription"], &["--create-subscription", "later"]] {
         run(&mut blind(&table, flags)).exits_with(3).says("--pulsar-admin-url").says("--skip-topic-checks");
     }
-    run(&mut blind(&table, &["--skip-topic-checks", "--dry-run"])).succeeds().says("1 check could not be made");
+    run(&mut blind(&table, &["--skip-topic-checks", "--dry-run"])).succeeds().says("2 not made");
     let finished =
         run(&mut blind(&table, &["--skip-topic-checks"])).succeeds().says("Batching: off").says("--pulsar-admin-url");
     assert_eq!(finished.stderr.matches("could not check").count(), 1);

@@ -119,7 +119,7 @@ fn so_it_is_under_pulsar_admin_and_in_batches() {
         .arg("cassandra-cdc")
         .args(topics.flags("wire", &tables.join(",")))
         .args(["--batching", "full"]));
-    finished.exits_with(1).says("2 of 14 tables had errors: inets, empty_values").says("Failed mutations=3");
+    finished.exits_with(1).says("2 of 14 tables had errors: wire.inets, wire.empty_values").says("Failed mutations=3");
     topics.assert_as_recorded();
 }
 
