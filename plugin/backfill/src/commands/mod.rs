@@ -25,7 +25,7 @@ const MAIN_FLAGS: [&str; 5] = ["connector_config", "keyspace", "table", "dry_run
 
 const BACKFILL_EXAMPLES: &str = "Examples:
   cassandra-cdc backfill --connector-config orders.yaml --direct --dry-run
-  cassandra-cdc backfill -t shop.orders --export-host db --pulsar-url pulsar://mq";
+  cassandra-cdc backfill -t ks.orders --export-host db --pulsar-url pulsar://mq";
 
 const VERIFY_EXAMPLES: &str = "Examples:
   cassandra-cdc verify --connector-config orders.yaml --repair

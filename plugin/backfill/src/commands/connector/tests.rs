@@ -102,7 +102,8 @@ fn a_refusal_names_its_cause_and_no_password() {
 
 #[test]
 fn connectors_that_may_read_different_clusters_are_refused() {
-    for (from, to, cause) in [("9142", "9143", "nodes"), ("db1, db2", "db3", "nodes"), ("east", "west", "datacenters")]
+    for (from, to, cause) in
+        [("9142", "9143", "Cassandra nodes"), ("db1, db2", "db3", "Cassandra nodes"), ("east", "west", "datacenters")]
     {
         let connectors =
             [YAML, &YAML.replace(from, to)].map(|text| ConnectorConfig::parse(text.as_bytes(), "test").unwrap());
