@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use bytes::Bytes;
 use cql::{quote_identifier, quote_string};
 use scylla::client::session::Session;
 use scylla::deserialize::row::{ColumnIterator, DeserializeRow};
 use scylla::policies::load_balancing::{LoadBalancingPolicy, NodeIdentifier, SingleTargetLoadBalancingPolicy};
-use scylla::response::query_result::QueryResult;
+use scylla::response::query_result::{QueryResult, QueryRowsResult};
 use scylla::serialize::SerializationError;
 use scylla::serialize::row::{RowSerializationContext, SerializeRow};
 use scylla::serialize::writers::RowWriter;
@@ -20,6 +21,8 @@ use crate::table::{Key, Keys, Rows, Table, ValueColumn};
 
 /// A UUID and its length take this much.
 const USUAL_KEY_CELL_BYTES: usize = 20;
+const NULL_LENGTH: i32 = -1;
+const CUT_SHORT: &str = "a row of Cassandra's reply is cut short";
 
 /// The host id of the node that is to coordinate a query. `None` leaves the choice to the driver.
 pub type Coordinator = Option<Uuid>;
@@ -88,13 +91,11 @@ pub fn column_list<'a>(names: impl Iterator<Item = &'a str>) -> String {
 }
 
 pub fn keys_of(result: QueryResult) -> anyhow::Result<Keys> {
-    let rows = result.into_rows_result().context("Cassandra's reply holds no rows")?;
-    let mut keys = Keys::with_capacity(rows.rows_num(), rows.rows_bytes_size());
-    for row in rows.rows::<ColumnIterator<'_, '_>>()? {
-        for column in row? {
-            keys.push_cell(column?.slice.map(|slice| slice.as_slice()));
-        }
-        keys.end_key();
+    let reply = result.into_rows_result().context("Cassandra's reply holds no rows")?;
+    let (cells, columns) = (cells_of(&reply)?, reply.column_specs().len());
+    let (mut rest, mut keys) = (&cells[..], Keys::with_capacity(reply.rows_num(), cells.len()));
+    for _ in 0..reply.rows_num() {
+        keys.push(split_cells(&mut rest, columns).context(CUT_SHORT)?);
     }
     Ok(keys)
 }
@@ -102,18 +103,44 @@ pub fn keys_of(result: QueryResult) -> anyhow::Result<Keys> {
 /// Reads a reply to [`select_rows`], in which each row begins with `key_cells` cells of its key.
 pub fn rows_of(result: QueryResult, key_cells: usize) -> anyhow::Result<Rows> {
     let reply = result.into_rows_result().context("Cassandra's reply holds no rows")?;
-    let (count, bytes) = (reply.rows_num(), reply.rows_bytes_size());
-    let keys = Keys::with_capacity(count, bytes.min(count * key_cells * USUAL_KEY_CELL_BYTES));
-    let mut rows = Rows { keys, values: Keys::with_capacity(count, bytes) };
-    for row in reply.rows::<ColumnIterator<'_, '_>>()? {
-        for (index, column) in row?.enumerate() {
-            let cells = if index < key_cells { &mut rows.keys } else { &mut rows.values };
-            cells.push_cell(column?.slice.map(|slice| slice.as_slice()));
-        }
-        rows.keys.end_key();
-        rows.values.end_key();
+    let (cells, count) = (cells_of(&reply)?, reply.rows_num());
+    let value_cells = reply.column_specs().len().checked_sub(key_cells).context(CUT_SHORT)?;
+    let keys = Keys::with_capacity(count, cells.len().min(count * key_cells * USUAL_KEY_CELL_BYTES));
+    let (mut rest, mut rows) = (&cells[..], Rows { keys, values: Keys::with_capacity(count, cells.len()) });
+    for _ in 0..count {
+        rows.keys.push(split_cells(&mut rest, key_cells).context(CUT_SHORT)?);
+        rows.values.push(split_cells(&mut rest, value_cells).context(CUT_SHORT)?);
     }
     Ok(rows)
+}
+
+/// All cells of a reply as they were sent, which is also the form of a [`Key`]. Going through them with the driver's
+/// iterators would take an eighth of a backfill's CPU.
+fn cells_of(reply: &QueryRowsResult) -> anyhow::Result<Bytes> {
+    for row in reply.rows::<ColumnIterator<'_, '_>>()? {
+        for column in row? {
+            // The driver shows its buffer only through a cell that is not null.
+            if let Some(buffer) = column?.slice.map(|cell| cell.as_original_frame_bytes()) {
+                ensure!(
+                    buffer.len() == reply.rows_bytes_size(),
+                    "the driver's buffer holds more than the reply's rows"
+                );
+                return Ok(buffer.clone());
+            }
+        }
+    }
+    Ok(NULL_LENGTH.to_be_bytes().repeat(reply.rows_num() * reply.column_specs().len()).into())
+}
+
+fn split_cells<'a>(rest: &mut &'a [u8], count: usize) -> Option<Key<'a>> {
+    let mut end = 0;
+    for _ in 0..count {
+        end += 4 + match i32::from_be_bytes(*rest.get(end..)?.first_chunk()?) {
+            NULL_LENGTH => 0,
+            length => usize::try_from(length).ok()?,
+        };
+    }
+    rest.split_off(..end).map(Key)
 }
 
 /// Cells are bound as they are, already serialized.

@@ -153,6 +153,7 @@ impl<'a> EventKeyEncoder<'a> {
         }
     }
 
+    #[inline]
     pub fn encode(&mut self, key: Key<'a>) -> Result<EventKey<'_>, Unsendable> {
         let partition = match self.partition {
             Some(partition) if key.0.starts_with(partition.0) => partition,

@@ -25,10 +25,12 @@ pub struct MessageTemplate {
 
 impl MessageTemplate {
     /// An upper bound on the bytes that a message takes in a topic.
+    #[inline]
     pub fn stored_bytes(&self, message: Message<'_>) -> u64 {
         self.stored_bytes_of(message.key(), message.value().unwrap_or_default())
     }
 
+    #[inline]
     pub fn stored_bytes_of(&self, key: &[u8], own_value: &[u8]) -> u64 {
         let properties: usize = self.properties.iter().map(|(name, value)| name.len() + value.len()).sum();
         (key.len().div_ceil(3) * 4 + own_value.len() + properties + ENTRY_OVERHEAD) as u64
