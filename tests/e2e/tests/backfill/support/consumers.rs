@@ -32,13 +32,18 @@ impl Consumers {
     }
 
     pub fn count(&self) -> usize {
-        self.0.stdout().split_once("ready\n").map_or(0, |(_, events)| events.matches('\n').count())
+        self.deliveries().len()
     }
 
     /// All deliveries, once there are at least `count`.
     #[track_caller]
     pub fn wait_for(&self, count: usize) -> Vec<Delivery> {
-        wait_for(&format!("{count} deliveries"), Duration::from_secs(180), || (self.count() >= count).then_some(()));
+        let enough = || Some(self.deliveries()).filter(|deliveries| deliveries.len() >= count);
+        wait_for(&format!("{count} deliveries"), Duration::from_secs(180), enough)
+    }
+
+    /// The first consumer may get a backlog before the last has connected, so deliveries also come before "ready".
+    fn deliveries(&self) -> Vec<Delivery> {
         let delivery = |line: &str| {
             let [consumer, partition, key, published, consumed] =
                 line.strip_suffix('\n')?.split(' ').collect::<Vec<_>>()[..]
