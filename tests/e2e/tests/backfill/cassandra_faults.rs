@@ -158,15 +158,15 @@ fn a_node_that_returns_at_a_new_address_is_followed() {
     let table = Table::on(&cassandra, Pulsar::shared(), Table::NUMBERS).create();
     table.insert_numbers(0..KEYS);
     run(cassandra.nodetool(1).arg("flush")).succeeds();
-    let flags =
-        ["--export-consistency", "LOCAL_ONE", "--max-rows-per-second", "100", "--max-stall", "10m", "--verbose"];
+    let flags = ["--export-consistency", "LOCAL_ONE", "--max-rows-per-second", "100", "--max-stall", "10m"];
     let mut running = table.backfill_until(&flags, "rows", 1);
     // The pause keeps the scan from ending while the node starts.
     running.signal("STOP");
     cassandra.restart_at(1, [127, 0, 0, 3].into());
     cassandra.wait_until_all_are_up_for(0);
     running.signal("CONT");
-    running.wait_for_output("connecting anew");
+    wait_until("most rows to be read", Duration::from_secs(120), || table.journal()["rows"].as_u64() > Some(1000));
+    assert!(!running.has_ended());
     cassandra.kill(0);
     running.wait().succeeds();
     assert_eq!(table.assert_sent(0..KEYS), 0);

@@ -140,10 +140,11 @@ fn a_role_that_cannot_see_the_ttl_keeps_the_backlog_short_and_waits_for_the_cons
 
 #[test]
 fn batches_fit_a_topics_own_max_message_size() {
-    let (table, _) = Table::in_namespace(Pulsar::shared(), 10_000);
-    set_policy(&table, "maxMessageSize", "", &json!(2000));
+    let (table, _) = Table::in_namespace(Pulsar::shared(), 30_000);
+    // Even compressed, a batch that ignores this limit is larger.
+    set_policy(&table, "maxMessageSize", "", &json!(500));
     run(&mut table.backfill_with(&["--batching", "full"])).succeeds();
-    assert_eq!(table.assert_sent(0..10_000), 0);
+    assert_eq!(table.assert_sent(0..30_000), 0);
 }
 
 #[test]
