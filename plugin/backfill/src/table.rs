@@ -13,13 +13,15 @@ pub struct Table {
     /// The partition columns, then the clustering columns.
     pub columns: Vec<KeyColumn>,
     pub partition_columns: usize,
+    /// The columns outside the primary key: the regular ones by name, and then the static ones.
+    pub value_columns: Vec<ValueColumn>,
     pub has_static_columns: bool,
     pub has_cdc: bool,
     /// `None` for a partitioner whose tokens we do not compute.
     pub partitioner: Option<Partitioner>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyColumn {
     pub name: String,
     pub kind: Scalar,
@@ -73,6 +75,7 @@ impl Table {
             id: String::new(),
             columns: (0..).zip(kinds).map(|(index, &kind)| KeyColumn { name: format!("c{index}"), kind }).collect(),
             partition_columns,
+            value_columns: Vec::new(),
             has_static_columns: true,
             has_cdc: true,
             partitioner: Some(Partitioner::Murmur3),
@@ -86,7 +89,8 @@ impl fmt::Display for Table {
     }
 }
 
-const NULL: u32 = u32::MAX;
+/// The length that stands for a null cell.
+pub const NULL_LENGTH: u32 = u32::MAX;
 
 /// One primary key: each cell behind its length. A null cell is a clustering column of a static-only partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +103,7 @@ impl<'a> Key<'a> {
             let (length, tail) = rest.split_first_chunk()?;
             rest = tail;
             match u32::from_be_bytes(*length) {
-                NULL => Some(None),
+                NULL_LENGTH => Some(None),
                 length => rest.split_off(..length as usize).map(Some),
             }
         })
@@ -124,7 +128,7 @@ impl Keys {
     }
 
     pub fn push_cell(&mut self, cell: Option<&[u8]>) {
-        self.bytes.extend_from_slice(&cell.map_or(NULL, |value| value.len() as u32).to_be_bytes());
+        self.bytes.extend_from_slice(&cell.map_or(NULL_LENGTH, |value| value.len() as u32).to_be_bytes());
         self.bytes.extend_from_slice(cell.unwrap_or_default());
     }
 

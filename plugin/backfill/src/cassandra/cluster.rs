@@ -1,6 +1,5 @@
 //! A connected cluster, and the keyspaces and tables in it.
 
-use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -16,10 +15,10 @@ use super::concurrency::Concurrency;
 use super::error::{QueryError, retry_briefly};
 use super::login::Login;
 use super::options::CassandraOptions;
-use super::schema::{Layout, TableSchema, UserType, find_name};
+use super::schema::{TableSchema, find_name};
 use super::statement::select;
 use super::topology::Topology;
-use crate::table::{Table, ValueColumn};
+use crate::table::Table;
 
 const SYSTEM_TABLES_UNREADABLE: &str = "cannot read Cassandra's system tables";
 
@@ -29,8 +28,6 @@ pub struct Cluster {
     pub options: CassandraOptions,
     partitioner: Option<Partitioner>,
     topology: watch::Receiver<Arc<Topology>>,
-    /// The layout that [`Cluster::value_columns`] last saw for each table id. A schema guard starts from it.
-    described: Mutex<HashMap<String, Layout>>,
     /// The shortest time that a query of a system table has taken.
     round_trip: Mutex<Duration>,
 }
@@ -48,7 +45,7 @@ pub struct ListedTable {
 }
 
 impl Cluster {
-    pub async fn connect(options: &CassandraOptions, login: Option<Login>) -> anyhow::Result<Cluster> {
+    pub async fn connect(options: &CassandraOptions, login: Option<Login>) -> anyhow::Result<(Cluster, Catalog)> {
         let topology = Topology::watch(options, login).await?;
         let datacenter = topology.borrow().datacenter.clone();
         let cluster = Cluster {
@@ -57,15 +54,15 @@ impl Cluster {
             options: options.clone(),
             partitioner: None,
             topology,
-            described: Mutex::default(),
             round_trip: Mutex::new(Duration::MAX),
         };
-        let local = cluster.select("SELECT cluster_name, partitioner FROM system.local", &[]).await?.pop();
-        let (name, partitioner): (String, String) = local.context("Cassandra's system.local table is empty")?;
-        Ok(Cluster { name, partitioner: Partitioner::from_class_name(&partitioner), ..cluster })
+        let local = cluster.select("SELECT cluster_name, partitioner FROM system.local", &[]);
+        let (mut local, catalog) = tokio::try_join!(local, cluster.catalog())?;
+        let (name, partitioner): (String, String) = local.pop().context("Cassandra's system.local table is empty")?;
+        Ok((Cluster { name, partitioner: Partitioner::from_class_name(&partitioner), ..cluster }, catalog))
     }
 
-    pub async fn catalog(&self) -> anyhow::Result<Catalog> {
+    async fn catalog(&self) -> anyhow::Result<Catalog> {
         let (keyspaces, tables) = tokio::try_join!(
             self.select::<(String,)>("SELECT keyspace_name FROM system_schema.keyspaces", &[]),
             self.select("SELECT keyspace_name, table_name, cdc FROM system_schema.tables", &[])
@@ -81,9 +78,14 @@ impl Cluster {
     pub async fn find_table(&self, keyspace: &str, typed: &str) -> anyhow::Result<Table> {
         let (topology, name) = (self.topology(), typed.trim_matches('"'));
         let is_exact = name != typed;
-        let read = retry_briefly(|| TableSchema::read(&topology.session, None, keyspace, name));
-        if is_exact && let Some(schema) = read.await.context(SYSTEM_TABLES_UNREADABLE)? {
-            return schema.table(keyspace, name, self.partitioner);
+        let read = retry_briefly(|| async {
+            let Some(schema) = TableSchema::read(&topology.session, None, keyspace, name).await? else {
+                return Ok(None);
+            };
+            Ok(Some((schema.value_columns(&topology.session, None, keyspace).await?, schema)))
+        });
+        if is_exact && let Some((value_columns, schema)) = read.await.context(SYSTEM_TABLES_UNREADABLE)? {
+            return schema.table(keyspace, name, value_columns, self.partitioner);
         }
         self.refuse_view(keyspace, typed).await?;
         let names = self
@@ -92,34 +94,6 @@ impl Cluster {
         let names: Vec<String> = names.into_iter().map(|(name,)| name).collect();
         let name = find_name(typed, &names, &format!("keyspace {keyspace}"), "table")?;
         bail!("{keyspace}.{name} was dropped or created while the command ran")
-    }
-
-    /// The columns outside the primary key: the regular ones by name, and then the static ones. A scan of their
-    /// values ends if they change after this call.
-    pub async fn value_columns(&self, table: &Table) -> anyhow::Result<Vec<ValueColumn>> {
-        let layout = self.read_layout(table).await?;
-        let columns = layout.value_columns(&table.keyspace);
-        self.described.locked().insert(table.id.clone(), layout);
-        Ok(columns)
-    }
-
-    /// Like [`Cluster::value_columns`], for a caller whose messages do not depend on the answer.
-    pub async fn unguarded_value_columns(&self, table: &Table) -> anyhow::Result<Vec<ValueColumn>> {
-        Ok(self.read_layout(table).await?.value_columns(&table.keyspace))
-    }
-
-    async fn read_layout(&self, table: &Table) -> anyhow::Result<Layout> {
-        let topology = self.topology();
-        let (session, keyspace) = (&topology.session, &table.keyspace);
-        let read = || async {
-            let Some(TableSchema { columns, .. }) = TableSchema::read(session, None, keyspace, &table.name).await?
-            else {
-                return Ok(None);
-            };
-            Ok(Some(Layout { user_types: UserType::read(session, None, keyspace, &columns).await?, columns }))
-        };
-        let layout = retry_briefly(read).await.context(SYSTEM_TABLES_UNREADABLE)?;
-        layout.with_context(|| format!("{table} was dropped"))
     }
 
     pub(super) fn concurrency(&self) -> Concurrency {
@@ -131,10 +105,6 @@ impl Cluster {
         let concurrency = self.concurrency();
         let at_least = self.options.concurrency.0.map_or(1, NonZeroU32::get);
         self.options.splits.0.map_or(concurrency.splits(), |splits| splits.get().max(at_least))
-    }
-
-    pub(super) fn described_layout(&self, table: &Table) -> Option<Layout> {
-        self.described.locked().get(&table.id).cloned()
     }
 
     async fn refuse_view(&self, keyspace: &str, typed: &str) -> anyhow::Result<()> {

@@ -15,8 +15,10 @@ use super::statement::Coordinator;
 
 /// A node works on at least this many queries, and on up to the second number if the client has the cores for it.
 const WORKING_PER_NODE: (usize, usize) = (2, 16);
+/// A node gets this many more, or it would be idle while we take in its reply.
+const SPARE_PER_NODE: usize = 1;
 const MAX_QUERIES_PER_NODE: usize = 32;
-const BURST_FACTOR: f64 = 3.0;
+const BURST_FACTOR: f64 = 8.0;
 /// Each reader has a range open, and the journal grows with their number.
 const MAX_READERS: usize = 64;
 /// With several ranges for each reader, the last ones end at about the same time.
@@ -54,7 +56,7 @@ impl Concurrency {
 
     /// How many ranges are read side by side.
     pub(super) fn readers(&self) -> usize {
-        let per_node = if self.network_delay.is_zero() { self.working_per_node } else { MAX_QUERIES_PER_NODE };
+        let per_node = if self.network_delay.is_zero() { self.window(Duration::MAX) } else { MAX_QUERIES_PER_NODE };
         self.fixed.unwrap_or((self.nodes * per_node).min(MAX_READERS)).min(self.max_in_flight)
     }
 
@@ -75,7 +77,8 @@ impl Concurrency {
         let at_node = latency.saturating_sub(self.network_delay).max(Duration::from_micros(1));
         // Replies come in bursts, so the wire must hold more than the node's average pace calls for.
         let on_the_wire = self.working_per_node as f64 * BURST_FACTOR * self.network_delay.div_duration_f64(at_node);
-        self.fixed.unwrap_or((self.working_per_node + on_the_wire.round() as usize).min(MAX_QUERIES_PER_NODE))
+        let wanted = self.working_per_node + SPARE_PER_NODE + on_the_wire.round() as usize;
+        self.fixed.unwrap_or(wanted.min(MAX_QUERIES_PER_NODE))
     }
 }
 
@@ -133,8 +136,8 @@ mod tests {
     #[test]
     fn the_window_grows_with_the_network_and_shrinks_when_the_node_slows() {
         let window = |delay_ms, page_ms| concurrency(1, delay_ms).window(Duration::from_millis(page_ms));
-        assert_eq!([window(0, 4), window(20, 28), window(20, 20), window(20, 500)], [2, 17, MAX_QUERIES_PER_NODE, 2]);
-        assert_eq!([concurrency(3, 0), concurrency(50, 0)].map(|it| it.readers()), [6, MAX_READERS]);
+        assert_eq!([window(0, 4), window(20, 40), window(20, 20), window(20, 900)], [3, 19, MAX_QUERIES_PER_NODE, 3]);
+        assert_eq!([concurrency(3, 0), concurrency(50, 0)].map(|it| it.readers()), [9, MAX_READERS]);
         let fixed = Concurrency { fixed: Some(3), ..concurrency(50, 20) };
         assert_eq!((fixed.readers(), fixed.point_reads(10)), (3, 30));
     }
@@ -142,7 +145,7 @@ mod tests {
     #[tokio::test]
     async fn a_gate_follows_its_window_in_both_directions() {
         let gate = QueryGate::new(concurrency(1, 20));
-        for (page_ms, size) in [(28, 17), (500, 2)] {
+        for (page_ms, size) in [(40, 19), (900, 3)] {
             for _ in 0..100 {
                 gate.leave(None, gate.enter(None).await.unwrap(), Duration::from_millis(page_ms));
             }

@@ -34,7 +34,7 @@ pub use lookup::Lookup;
 pub use page::Page;
 pub use page_queue::PageSink;
 pub use query::{RangeQuery, RowFilter};
-pub use replication::{check_replicas_are_up, check_replication};
+pub use replication::{Replication, check_replicas_are_up, check_replication, read_replication};
 pub use scan::{Scan, Unreadable};
 pub use schema::find_name;
 pub use schema_guard::TableChanged;

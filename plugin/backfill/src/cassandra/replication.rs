@@ -14,11 +14,17 @@ use crate::token_range::TokenRange;
 
 const PROBES_AT_ONCE: usize = 32;
 
-/// Refuses a level that the keyspace's replication can never meet.
-pub async fn check_replication(cluster: &Cluster, keyspace: &str) -> anyhow::Result<()> {
+/// The options of a keyspace's replication.
+pub type Replication = BTreeMap<String, String>;
+
+pub async fn read_replication(cluster: &Cluster, keyspace: &str) -> anyhow::Result<Replication> {
     let query = "SELECT replication FROM system_schema.keyspaces WHERE keyspace_name = ?";
-    let rows = cluster.select::<(BTreeMap<String, String>,)>(query, &[keyspace]).await?;
-    let (replication,) = rows.first().with_context(|| format!("keyspace {keyspace} was dropped"))?;
+    let row = cluster.select::<(Replication,)>(query, &[keyspace]).await?.pop();
+    Ok(row.with_context(|| format!("keyspace {keyspace} was dropped"))?.0)
+}
+
+/// Refuses a level that the keyspace's replication can never meet.
+pub fn check_replication(cluster: &Cluster, keyspace: &str, replication: &Replication) -> anyhow::Result<()> {
     let (level, datacenter) = (cluster.options.consistency, &cluster.datacenter);
     let (needed, is_local) = match level {
         Consistency::Two => (2, false),
@@ -41,7 +47,7 @@ pub async fn check_replication(cluster: &Cluster, keyspace: &str) -> anyhow::Res
 }
 
 /// The replicas in one datacenter, or in all. This is `None` for a strategy that does not state them.
-fn replica_count(replication: &BTreeMap<String, String>, datacenter: Option<&String>) -> Option<u32> {
+fn replica_count(replication: &Replication, datacenter: Option<&String>) -> Option<u32> {
     // Under transient replication, a factor is written as 3/1.
     let count = |factor: &String| factor.split('/').next()?.parse::<u32>().ok();
     match replication.get("class")?.rsplit('.').next()? {

@@ -26,7 +26,7 @@ const MAX_READ_FAILURES: u32 = 3;
 /// A failed query narrows its node's window as a page that took this long would.
 const LATENCY_OF_FAILURE: Duration = Duration::from_secs(1);
 /// The replies that are on their way are expected to take no more memory than this.
-const MAX_IN_FLIGHT_BYTES: usize = 16 << 20;
+const MAX_IN_FLIGHT_BYTES: usize = 12 << 20;
 
 pub struct Unreadable {
     pub range: TokenRange,

@@ -15,7 +15,7 @@ use scylla::client::session::Session;
 use super::cluster::Cluster;
 use super::error::{ErrorKind, QueryError, is_final, retry_briefly};
 use super::masking::Masking;
-use super::schema::{Layout, TableSchema, UserType};
+use super::schema::TableSchema;
 use super::statement::{Coordinator, qualified_name};
 use crate::table::{Table, ValueColumn};
 
@@ -51,27 +51,20 @@ pub struct SchemaGuard {
     table: Arc<Table>,
     /// The names of the selected columns outside the key. With `None`, a change to such a column does no harm.
     values: Option<Vec<String>>,
-    planned: Layout,
 }
 
 impl SchemaGuard {
-    /// Guards the key columns. With `values` it guards all columns and types, as [`Cluster::value_columns`] saw them.
+    /// Guards the key columns. With `values`, which are selected too, it guards all columns and their types.
     pub async fn new(cluster: Arc<Cluster>, table: Arc<Table>, values: Option<&[ValueColumn]>) -> anyhow::Result<Self> {
         let names = values.map(|values| values.iter().map(|column| column.name.clone()).collect());
-        let mut guard = SchemaGuard { cluster, table, values: names, planned: Layout::default() };
+        let guard = SchemaGuard { cluster, table, values: names };
         let topology = guard.cluster.topology();
         let session = &topology.session;
-        let (layout, masked) = tokio::join!(
-            retry_briefly(|| guard.read_layout(session, None)),
+        let (unchanged, masked) = tokio::join!(
+            retry_briefly(|| guard.check_definition(session, None)),
             retry_briefly(|| guard.check_masks(session, None))
         );
-        guard.planned = layout?;
-        if let Some(values) = values {
-            guard.cluster.described_layout(&guard.table).map_or(Ok(()), |layout| guard.compare(&layout))?;
-            let current = guard.planned.value_columns(&guard.table.keyspace);
-            ensure!(values.iter().all(|column| current.contains(column)), guard.changed(Change::ValuesAltered));
-        }
-        if let Some(column) = masked? {
+        if let Some(column) = unchanged.and(masked)? {
             let nodes = topology.connected_nodes().into_iter();
             try_join_all(nodes.map(|node| guard.wait_for_grant(session, Some(node), &column))).await?;
         }
@@ -97,25 +90,27 @@ impl SchemaGuard {
         let topology = self.cluster.topology();
         // If the node has gone down since, another one knows of any change that it had applied.
         let node = node.filter(|id| topology.is_connected(*id));
-        let (layout, masks) =
-            tokio::join!(self.read_layout(&topology.session, node), self.check_masks(&topology.session, node));
-        self.compare(&layout?)?;
-        masks.map(drop)
+        let (unchanged, masks) =
+            tokio::join!(self.check_definition(&topology.session, node), self.check_masks(&topology.session, node));
+        unchanged.and(masks).map(drop)
     }
 
-    fn compare(&self, layout: &Layout) -> anyhow::Result<()> {
-        ensure!(layout.key_columns().eq(self.planned.key_columns()), self.changed(Change::KeyAltered));
-        ensure!(*layout == self.planned, self.changed(Change::ValuesAltered));
-        Ok(())
-    }
-
-    async fn read_layout(&self, session: &Session, node: Coordinator) -> anyhow::Result<Layout> {
-        let Table { keyspace, name, id, .. } = &*self.table;
+    async fn check_definition(&self, session: &Session, node: Coordinator) -> anyhow::Result<()> {
+        let planned @ Table { keyspace, name, .. } = &*self.table;
         let schema = TableSchema::read(session, node, keyspace, name).await?;
-        let TableSchema { id: stored_id, mut columns, .. } = schema.ok_or_else(|| self.changed(Change::Dropped))?;
-        ensure!(stored_id.to_string() == *id, self.changed(Change::Recreated));
-        columns.retain(|column| column.is_key() || self.values.is_some());
-        Ok(Layout { user_types: UserType::read(session, node, keyspace, &columns).await?, columns })
+        let schema = schema.ok_or_else(|| self.changed(Change::Dropped))?;
+        ensure!(schema.id.to_string() == planned.id, self.changed(Change::Recreated));
+        let has_same_key =
+            |now: Table| now.columns == planned.columns && now.partition_columns == planned.partition_columns;
+        ensure!(
+            schema.table(keyspace, name, Vec::new(), None).is_ok_and(has_same_key),
+            self.changed(Change::KeyAltered)
+        );
+        ensure!(
+            self.values.is_none() || schema.value_columns(session, node, keyspace).await? == planned.value_columns,
+            self.changed(Change::ValuesAltered)
+        );
+        Ok(())
     }
 
     /// Fails if a selected column is masked for our role. Returns a column that is masked for other roles, if any.

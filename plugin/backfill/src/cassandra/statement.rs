@@ -17,11 +17,10 @@ use scylla::statement::prepared::PreparedStatement;
 use uuid::Uuid;
 
 use super::error::{ErrorKind, QueryError};
-use crate::table::{Key, Keys, Rows, Table, ValueColumn};
+use crate::table::{Key, Keys, NULL_LENGTH, Rows, Table, ValueColumn};
 
 /// A UUID and its length take this much.
 const USUAL_KEY_CELL_BYTES: usize = 20;
-const NULL_LENGTH: i32 = -1;
 const CUT_SHORT: &str = "a row of Cassandra's reply is cut short";
 
 /// The host id of the node that is to coordinate a query. `None` leaves the choice to the driver.
@@ -135,9 +134,9 @@ fn cells_of(reply: &QueryRowsResult) -> anyhow::Result<Bytes> {
 fn split_cells<'a>(rest: &mut &'a [u8], count: usize) -> Option<Key<'a>> {
     let mut end = 0;
     for _ in 0..count {
-        end += 4 + match i32::from_be_bytes(*rest.get(end..)?.first_chunk()?) {
+        end += 4 + match u32::from_be_bytes(*rest.get(end..)?.first_chunk()?) {
             NULL_LENGTH => 0,
-            length => usize::try_from(length).ok()?,
+            length => length as usize,
         };
     }
     rest.split_off(..end).map(Key)

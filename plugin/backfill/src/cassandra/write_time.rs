@@ -51,8 +51,8 @@ impl WriteTimeFilter {
             return Ok(None);
         }
         let mut probes = Vec::new();
-        for column in cluster.unguarded_value_columns(table).await? {
-            probes.push(Probe::of(cluster, table, &column).await?);
+        for column in &table.value_columns {
+            probes.push(Probe::of(cluster, table, column).await?);
         }
         let micros = window.since.map_or(i64::MIN, Timestamp::as_microsecond)
             ..=window.until.map_or(i64::MAX, Timestamp::as_microsecond);

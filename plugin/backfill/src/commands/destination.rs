@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{anyhow, bail};
 
+use super::check::Outcome;
+use super::survey::BrokerAnswers;
 use crate::delivery::{
     CursorSnapshot, DeliverySettings, LossMonitor, Topic, TopicInfo, TopicRequirements, check_topic,
 };
 use crate::format::{is_events_schema, key_difference};
 use crate::journal::TopicIdentity;
-use crate::pulsar::{BrokerError, Client, MessageTemplate, TopicName};
+use crate::pulsar::{Client, MessageTemplate, TopicName};
 use crate::table::Table;
 
 /// What one connector instance drains.
@@ -40,6 +42,7 @@ pub struct Destination {
     pub table: Arc<Table>,
     pub client: Arc<Client>,
     pub info: TopicInfo,
+    pub answers: BrokerAnswers,
     pub template: Arc<MessageTemplate>,
     pub settings: DeliverySettings,
     pub requirements: TopicRequirements,
@@ -75,34 +78,39 @@ impl Destination {
         check_topic(info, &settings.send, requirements)
     }
 
-    /// Refuses an events topic that is the data topic, or that of another table.
-    pub async fn check_key_schema(&self) -> anyhow::Result<()> {
-        let Destination { client, info, role, table, .. } = self;
-        if info.exists == Some(false) {
-            return Ok(());
+    pub fn broker_is_found(&self) -> Outcome {
+        match &self.answers.lookup {
+            Err(_) if self.info.exists == Some(false) => Outcome::NotMade("the topic does not exist yet".into()),
+            Err(unanswered) => unanswered.outcome(),
+            Ok(()) => Outcome::Passed,
         }
-        // The lookup shows at once whether the topic's broker can be found, as with a wrong listener name it cannot.
-        let first = &info.partitions()[0];
-        match tokio::try_join!(client.schema(first), client.lookup(first)).map(|(stored, _)| stored) {
-            Ok(None) if info.name.local == format!("data-{table}") => {
-                bail!(
-                    "{} has the name of the table's data topic, and no schema of events. Check {}",
-                    info.name,
-                    role.flags()
-                )
-            }
-            Ok(stored) => match stored.and_then(|stored| key_difference(&stored, &self.template.schema)) {
-                Some(difference) => bail!(
-                    "{} holds a different key schema: {difference}. Check {}; if the table was created anew, delete the old schema",
-                    info.name,
-                    role.flags()
-                ),
-                None => Ok(()),
+    }
+
+    /// Fails for an events topic that is the data topic, or that of another table.
+    pub fn key_schema_fits(&self) -> Outcome {
+        let Destination { info: TopicInfo { name, exists, .. }, table, .. } = self;
+        let flags = self.role.flags();
+        match &self.answers.schema {
+            _ if *exists == Some(false) => Outcome::Passed,
+            Err(unanswered) => unanswered.outcome(),
+            Ok(None) if name.local == format!("data-{table}") => Outcome::Failed(anyhow!(
+                "{name} has the name of the table's data topic, and no schema of events. Check {flags}"
+            )),
+            Ok(stored) => match stored.as_ref().and_then(|stored| key_difference(stored, &self.template.schema)) {
+                Some(difference) => Outcome::Failed(anyhow!(
+                    "{name} holds a different key schema: {difference}. Check {flags}; if the table was created anew, \
+                     delete the old schema"
+                )),
+                None => Outcome::Passed,
             },
-            // The broker checks the schema again, in fewer words, when the producer connects.
-            Err(error) if BrokerError::is_lasting(&error, false) => Ok(()),
-            Err(error) => Err(error).with_context(|| format!("cannot read the schema of {}", info.name)),
         }
+    }
+
+    /// Makes all checks of an events topic, for a caller that has no plan to list them in.
+    pub async fn check_for_events(&self) -> anyhow::Result<()> {
+        self.check().await?;
+        self.broker_is_found().unless_failed()?;
+        self.key_schema_fits().unless_failed()
     }
 
     pub async fn open(&self) -> anyhow::Result<Arc<Topic>> {
@@ -146,8 +154,7 @@ pub async fn missing_topic(client: &Client, name: &TopicName, table: &Table, rol
     partitions.sort_by(|a, b| a.local.cmp(&b.local));
     partitions.dedup();
     for other in partitions.into_iter().take(MAX_SUGGESTIONS) {
-        let first = other.partitions(client.partition_count(&other).await.unwrap_or(0)).remove(0);
-        let is_events = match client.schema(&first).await {
+        let is_events = match client.schema(&other).await {
             Ok(Some(schema)) => Some(is_events_schema(&schema)),
             _ if other.local.starts_with("events") => Some(true),
             _ => other.local.starts_with("data").then_some(false),

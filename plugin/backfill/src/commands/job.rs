@@ -44,8 +44,8 @@ impl Job {
         let login = engine::joined(tokio::task::spawn_blocking(move || Login::from_options(&options)).await)?;
         let ping = OptionFuture::from(client.as_ref().map(|client| client.ping()));
         let (cluster, pinged) = tokio::join!(Cluster::connect(&config.cassandra, login), ping);
-        let cluster = Arc::new(cluster?);
-        let tables = config.tables.resolve(&cluster.catalog().await?)?;
+        let (cluster, catalog) = cluster.map(|(cluster, catalog)| (Arc::new(cluster), catalog))?;
+        let tables = config.tables.resolve(&catalog)?;
         config.check_table_count(tables.len())?;
         pinged.transpose()?;
         Ok(Job { config, context, cluster, client, tables: tables.into(), connectors: connectors.into() })
@@ -83,7 +83,7 @@ impl Job {
     ) -> anyhow::Result<()> {
         let mut results = Vec::new();
         for chosen in self.tables.iter() {
-            let name = format!("{}.{}", chosen.keyspace, chosen.bare_name());
+            let name = chosen.to_string();
             self.context.progress.begin_table(name.clone());
             let result = async {
                 let table = self.find_table(&chosen.keyspace, &chosen.name).await?;
@@ -133,7 +133,7 @@ impl Job {
 
     /// `results` are those of the first tables. The others were not begun.
     fn print_summary(&self, results: &[(String, anyhow::Result<String>)]) {
-        let names = self.tables.iter().map(|table| format!("{}.{}", table.keyspace, table.bare_name()));
+        let names = self.tables.iter().map(ChosenTable::to_string);
         let width = names.clone().map(|name| name.len()).max().unwrap_or(0);
         self.context.console.print(format!("Summary of {} tables", self.tables.len()));
         for (index, name) in names.enumerate() {

@@ -2,6 +2,7 @@
 
 mod activity;
 mod backfill;
+mod check;
 mod config;
 mod connector;
 mod destination;
@@ -9,6 +10,7 @@ mod dsbulk;
 mod job;
 mod options;
 mod status;
+mod survey;
 mod table_choice;
 mod times;
 mod verify;

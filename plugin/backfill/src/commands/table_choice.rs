@@ -46,6 +46,12 @@ impl ChosenTable {
     }
 }
 
+impl std::fmt::Display for ChosenTable {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}.{}", self.keyspace, self.bare_name())
+    }
+}
+
 impl TableChoice {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.table.iter().map(|name| name.trim()).filter(|name| !name.is_empty())

@@ -111,9 +111,21 @@ impl TopicPolicy {
     }
 }
 
-impl Limits {
+/// The answers to all questions about a topic's policies.
+pub struct Policies {
+    quotas: TopicPolicy,
+    ttl: TopicPolicy,
+    expiry: TopicPolicy,
+    retention: TopicPolicy,
+    size: TopicPolicy,
+    rate: TopicPolicy,
+    namespace: Level,
+    broker: Level,
+}
+
+impl Policies {
     /// Reads all that the role may know.
-    pub async fn read(admin: &Admin, topic: &TopicName, stats: &[Stats]) -> Limits {
+    pub async fn read(admin: &Admin, topic: &TopicName) -> Policies {
         let path: Vec<&str> = ["namespaces"].into_iter().chain(topic.namespace.split('/')).collect();
         let policy = |name| TopicPolicy::read(admin, topic, name);
         let (quotas, ttl, expiry, retention, size, rate, namespace, broker) = tokio::join!(
@@ -127,6 +139,13 @@ impl Limits {
             admin.broker_settings()
         );
         let (namespace, broker) = (level(namespace), level(broker.map(|settings| broker_defaults(&settings))));
+        Policies { quotas, ttl, expiry, retention, size, rate, namespace, broker }
+    }
+}
+
+impl Limits {
+    pub fn of(policies: Policies, stats: &[Stats]) -> Limits {
+        let Policies { quotas, ttl, expiry, retention, size, rate, namespace, broker } = policies;
         let resolve = |policy: &TopicPolicy, pointer: &str, name: &str| {
             let path = format!("/{name}{pointer}");
             policy.over(pointer, member(&namespace, &path), member(&broker, &path))

@@ -5,7 +5,7 @@
 use engine::units::counted;
 
 use super::batching::{self, Decision};
-use super::limits::Limits;
+use super::limits::{Limits, Policies};
 use super::settings::BatchingMode;
 use crate::pulsar::admin::{Admin, HttpError, LookupData};
 use crate::pulsar::stats::{Stats, SubscriptionStats};
@@ -54,8 +54,15 @@ impl TopicInfo {
             return TopicInfo::without_admin(client, name, mode, NoAdmin { cause, cure: SET_URL, is_transient: false })
                 .await;
         };
-        let Shown { exists, partition_count, stats } = match show(admin, client, name).await {
-            Ok(shown) => shown,
+        let show_and_decide = async {
+            let shown = show(admin, client, name).await?;
+            let partitions = name.partitions(shown.partition_count);
+            anyhow::Ok((batching::decide(client, mode, &partitions, Some((admin, &shown.stats))).await, shown))
+        };
+        let policies = async { Ok(Box::pin(Policies::read(admin, name)).await) };
+        let answers = tokio::try_join!(show_and_decide, policies);
+        let ((decision, Shown { exists, partition_count, stats }), policies) = match answers {
+            Ok(answers) => answers,
             Err(error) => {
                 let is_denied = !admin.is_guess && HttpError::is_denial(&error);
                 let reason = NoAdmin {
@@ -66,18 +73,13 @@ impl TopicInfo {
                 return TopicInfo::without_admin(client, name, mode, reason).await;
             }
         };
-        let partitions = name.partitions(partition_count);
-        let (limits, decision) = tokio::join!(
-            Box::pin(Limits::read(admin, name, &stats)),
-            batching::decide(client, mode, &partitions, Some((admin, &stats)))
-        );
         Ok(TopicInfo {
             name: name.clone(),
             exists: Some(exists),
             admin: Ok(admin.clone()),
+            limits: Limits::of(policies, &stats),
             stats: stats.into_iter().map(|stats| stats.narrowed_to(subscription)).collect(),
             partition_count,
-            limits,
             decision,
         })
     }

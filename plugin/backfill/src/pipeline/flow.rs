@@ -1,5 +1,6 @@
 //! Joins the pipeline's parts. Pages come in, flushes go out, and one lock keeps the parts in step for a checkpoint.
 
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -151,24 +152,33 @@ impl Pipeline {
     /// its count, which starts at its number of messages, is zero.
     pub async fn next_flush(&self, policy: BatchPolicy) -> Option<(Flush, Unacknowledged)> {
         loop {
-            let due = {
-                let inner = &mut *self.inner.locked();
-                inner.buffer.set_policy(policy);
-                match inner.buffer.due() {
-                    None if inner.is_input_ended => return None,
-                    Some(due) if inner.is_input_ended || inner.buffer.is_full() || due <= Instant::now() => {
-                        let flush = inner.buffer.flush();
-                        self.note_fullness(&inner.buffer);
-                        let unacknowledged = inner.tracker.flushed(flush.end_position, flush.message_count);
-                        return Some((flush, unacknowledged));
-                    }
-                    due => due,
+            let due = match self.flush_if_due(policy) {
+                ControlFlow::Break(mut flushed) => {
+                    flushed.iter_mut().for_each(|(flush, _)| flush.unpack());
+                    return flushed;
                 }
+                ControlFlow::Continue(due) => due,
             };
             match due {
                 Some(due) => drop(tokio::time::timeout_at(due.into(), self.arrived.notified()).await),
                 None => self.arrived.notified().await,
             }
+        }
+    }
+
+    /// Breaks with what [`Pipeline::next_flush`] is to return, or else says until when it may wait.
+    fn flush_if_due(&self, policy: BatchPolicy) -> ControlFlow<Option<(Flush, Unacknowledged)>, Option<Instant>> {
+        let inner = &mut *self.inner.locked();
+        inner.buffer.set_policy(policy);
+        match inner.buffer.due() {
+            None if inner.is_input_ended => ControlFlow::Break(None),
+            Some(due) if inner.is_input_ended || inner.buffer.is_full() || due <= Instant::now() => {
+                let flush = inner.buffer.flush();
+                self.note_fullness(&inner.buffer);
+                let unacknowledged = inner.tracker.flushed(flush.end_position, flush.message_count);
+                ControlFlow::Break(Some((flush, unacknowledged)))
+            }
+            due => ControlFlow::Continue(due),
         }
     }
 

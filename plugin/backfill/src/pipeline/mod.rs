@@ -3,6 +3,7 @@
 //! docs/architecture.md draws it, and states the invariant that it keeps.
 
 mod ack_tracker;
+mod bucket;
 mod buffer;
 mod checkpoint;
 mod flow;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cql::Scalar;
 use engine::CancellationToken;
@@ -80,8 +80,11 @@ impl Model {
         let format = crate::export::Format { rows_per_file: Some(400), ..Default::default() };
         let mut state = State::new(Identity { format, ..Identity::default() }, Origin::Scan, &folder);
         state.pending = vec![Pending::unread(Input::Scan(TokenRange::new(0, ROWS)))];
-        let policy =
-            BatchPolicy { hash_mode: Some(KeySharedHashMode::default()), hold: Duration::ZERO, max_bytes: usize::MAX };
+        let policy = BatchPolicy {
+            hash_mode: Some(KeySharedHashMode::default()),
+            max_bytes: usize::MAX,
+            ..BatchPolicy::default()
+        };
         let pipeline = Model::pipeline(&table, &folder, &journal, &state, true, policy);
         Model {
             table,

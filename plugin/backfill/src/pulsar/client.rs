@@ -206,9 +206,9 @@ impl Client {
         Ok(names.iter().filter_map(|name| TopicName::parse(name).ok()).map(TopicName::without_partition).collect())
     }
 
-    /// The latest schema of the topic that `partition` is, or is a partition of.
-    pub async fn schema(&self, partition: &TopicName) -> anyhow::Result<Option<Schema>> {
-        self.schema_version(partition, None).await
+    /// The latest schema of a topic. Its partitions share it.
+    pub async fn schema(&self, topic: &TopicName) -> anyhow::Result<Option<Schema>> {
+        self.schema_version(topic, None).await
     }
 
     /// The schema that messages with this version have, or else the latest.

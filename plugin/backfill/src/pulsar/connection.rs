@@ -20,7 +20,7 @@ use super::frame::{self, Frame};
 
 /// A broker tells only clients of this version or later where a topic has migrated. Older brokers accept it too.
 const PROTOCOL_VERSION: i32 = 20;
-const DEFAULT_MAX_MESSAGE_SIZE: usize = 5 << 20;
+pub const DEFAULT_MAX_MESSAGE_SIZE: usize = 5 << 20;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const READ_BYTES: usize = 128 << 10;
 

@@ -22,6 +22,7 @@ mod topic_name;
 pub mod unbatch;
 
 pub use client::Client;
+pub use connection::DEFAULT_MAX_MESSAGE_SIZE;
 pub use error::BrokerError;
 pub use message::{Message, MessageTemplate};
 pub use position::Position;

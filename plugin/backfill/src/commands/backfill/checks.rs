@@ -6,41 +6,11 @@ use futures::future::{OptionFuture, join_all};
 use super::plan::Plan;
 use crate::cassandra::options::consistency_name;
 use crate::cassandra::{check_replicas_are_up, check_replication};
+use crate::commands::check::{Check, Outcome};
 use crate::commands::destination::{Destination, TopicRole};
 use crate::commands::job::Job;
 use crate::pulsar::BrokerError;
 use crate::pulsar::admin::HttpError;
-
-pub struct Check {
-    /// What is true if the check passes.
-    pub claim: String,
-    pub outcome: Outcome,
-}
-
-pub enum Outcome {
-    Passed,
-    Failed(anyhow::Error),
-    /// The text says why not.
-    NotMade(String),
-}
-
-impl From<anyhow::Result<()>> for Outcome {
-    fn from(result: anyhow::Result<()>) -> Outcome {
-        result.map_or_else(Outcome::Failed, |()| Outcome::Passed)
-    }
-}
-
-impl Check {
-    pub fn new(claim: impl Into<String>, outcome: impl Into<Outcome>) -> Check {
-        Check { claim: claim.into(), outcome: outcome.into() }
-    }
-}
-
-pub fn first_failure(checks: Vec<Check>) -> anyhow::Result<()> {
-    checks
-        .into_iter()
-        .try_for_each(|check| if let Outcome::Failed(error) = check.outcome { Err(error) } else { Ok(()) })
-}
 
 /// A dry run makes more checks than a run, which waits for nodes that are down, and meets a denial at once.
 pub async fn make(job: &Job, plan: &Plan) -> Vec<Check> {
@@ -51,7 +21,7 @@ pub async fn make(job: &Job, plan: &Plan) -> Vec<Check> {
 
 async fn of_table(job: &Job, plan: &Plan) -> [Check; 2] {
     let consistency = async {
-        check_replication(&job.cluster, &plan.table.keyspace).await?;
+        check_replication(&job.cluster, &plan.table.keyspace, &plan.replication)?;
         let range = plan.range.as_ref().filter(|_| job.config.is_dry_run);
         OptionFuture::from(range.map(|range| check_replicas_are_up(&plan.query, range))).await.unwrap_or(Ok(()))
     };
@@ -74,15 +44,14 @@ async fn of_topic(destination: &Destination, is_dry_run: bool) -> Vec<Check> {
         }
     };
     // The data topic's schema was compared when the plan chose the format.
-    let schema_fits = async { if *role == TopicRole::Events { destination.check_key_schema().await } else { Ok(()) } };
+    let schema_fits = if *role == TopicRole::Events { destination.key_schema_fits() } else { Outcome::Passed };
     let may_produce = OptionFuture::from(is_dry_run.then(|| may_produce(destination)));
-    let (namespace, is_kept, schema_fits, may_produce) =
-        tokio::join!(namespace_exists(destination), is_kept, schema_fits, may_produce);
+    let (namespace, is_kept, may_produce) = tokio::join!(namespace_exists(destination), is_kept, may_produce);
     let limits =
         info.skipped_checks().pop().map_or(Outcome::Passed, |what| Outcome::NotMade(format!("cannot see {what}")));
 
     let is_nowhere = matches!(namespace, Outcome::Failed(_));
-    let [is_kept, limits, schema_fits] = [is_kept, limits, schema_fits.into()]
+    let [is_kept, limits, is_found, schema_fits] = [is_kept, limits, destination.broker_is_found(), schema_fits]
         .map(|outcome| if is_nowhere { Outcome::NotMade("its namespace is missing".into()) } else { outcome });
 
     let topic = role.name();
@@ -90,6 +59,7 @@ async fn of_topic(destination: &Destination, is_dry_run: bool) -> Vec<Check> {
         Check::new(format!("The namespace of the {topic} exists"), namespace),
         Check::new(format!("The {topic} keeps messages until they are read"), is_kept),
         Check::new(format!("The limits of the {topic} are known"), limits),
+        Check::new(format!("The broker of the {topic} is found"), is_found),
         Check::new(format!("The {topic} has no other schema than ours"), schema_fits),
     ];
     checks.extend(may_produce.map(|outcome| Check::new(format!("The role may produce to the {topic}"), outcome)));

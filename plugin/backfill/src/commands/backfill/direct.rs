@@ -8,14 +8,13 @@ use engine::journal::Journal;
 use super::repairs::{events_publisher, settle_doubts};
 use crate::commands::destination::{Destination, TopicRole};
 use crate::commands::job::Job;
+use crate::commands::survey::Survey;
 use crate::delivery::{DeliverySettings, SendOptions, TopicInfo, TopicRequirements};
 use crate::format::{DirectFormat, EventFormat, Format, RowFormat};
 use crate::journal::State;
 use crate::live::DoubtLog;
-use crate::pulsar::{Client, TopicName};
+use crate::pulsar::{Client, DEFAULT_MAX_MESSAGE_SIZE, TopicName};
 use crate::table::Table;
-
-const DEFAULT_MAX_MESSAGE_SIZE: u64 = 5 << 20;
 
 pub struct Direct {
     pub format: Arc<DirectFormat>,
@@ -25,37 +24,31 @@ pub struct Direct {
 
 impl Direct {
     /// Also returns what is known of the data topic.
-    pub async fn plan(job: &Job, client: &Arc<Client>, table: &Arc<Table>) -> anyhow::Result<(Direct, TopicInfo)> {
+    pub async fn plan(job: &Job, client: &Arc<Client>, table: &Arc<Table>) -> anyhow::Result<(Direct, Survey)> {
         let (config, send) = (&job.config, &job.config.delivery.send);
-        let name = config.data_topic(table)?;
-        let (info, columns, events) = tokio::try_join!(
-            TopicInfo::read(client, &name, send.batching, send.subscription.as_deref()),
-            job.cluster.value_columns(table),
-            events_destination(job, client, table, config.events_topic(table)?),
+        let (name, events_topic) = (config.data_topic(table)?, config.events_topic(table)?);
+        let (survey, events, max_message_size) = tokio::try_join!(
+            Survey::of(client, &name, send),
+            events_destination(job, client, table, events_topic),
+            async { Ok(client.max_message_size(&name).await) }
         )?;
-        let first = &info.partitions()[0];
-        let read_schema = async {
-            if info.exists == Some(false) {
-                return Ok(None);
-            }
-            client.schema(first).await.with_context(|| format!("cannot read the schema of {name}"))
+        let Survey { info, answers } = &survey;
+        let (stored, max_message_size) = match info.exists {
+            // A broker may refuse to look up a missing topic. If even its namespace is missing, the checks will say so.
+            Some(false) => (None, max_message_size.unwrap_or(DEFAULT_MAX_MESSAGE_SIZE as u64)),
+            _ => (answers.schema.clone()?, max_message_size?),
         };
-        let (stored, max_message_size) = tokio::join!(read_schema, client.max_message_size(first));
-        let stored = stored?;
         let rows = RowFormat::resolve(
             table.clone(),
-            columns,
+            table.value_columns.clone(),
             stored.as_ref(),
             config.rows.output_format,
             config.rows.columns.as_deref(),
         );
         let rows = rows.with_context(|| format!("cannot write rows to {name}"))?;
-        // A broker cannot look up a topic of a namespace that does not exist, and the checks will say so.
-        let max_message_size = max_message_size
-            .or_else(|error| if info.exists == Some(false) { Ok(DEFAULT_MAX_MESSAGE_SIZE) } else { Err(error) })?;
         let max_bytes = info.limits.max_message_bytes.unwrap_or(u64::MAX).min(max_message_size);
         let format = Arc::new(DirectFormat::new(table.clone(), rows, config.rows.message_property.clone(), max_bytes));
-        Ok((Direct { format, events }, info))
+        Ok((Direct { format, events }, survey))
     }
 }
 
@@ -83,7 +76,7 @@ async fn events_destination(
     // The subscription to create here is the connector's, if its name is known.
     let create_subscription = given.send.create_subscription.clone().map(|name| subscription.clone().unwrap_or(name));
     let send = SendOptions { subscription, create_subscription, max_backlog: None, wait: false, ..given.send.clone() };
-    let info = TopicInfo::read(client, &name, send.batching, send.subscription.as_deref()).await?;
+    let Survey { info, answers } = Survey::of(client, &name, &send).await?;
     let requirements = Destination::requirements_of_events(0, 0);
     Ok(Destination {
         role: TopicRole::Events,
@@ -96,6 +89,7 @@ async fn events_destination(
         template: EventFormat::new(table.clone())?.template(),
         client: client.clone(),
         info,
+        answers,
         requirements,
     })
 }
@@ -116,7 +110,7 @@ pub async fn settle_earlier_run(job: &Job, table: &Arc<Table>, is_locked: bool) 
     }
     let settle = async {
         let events = events_destination(job, client, table, TopicName::parse(&owner.events_topic)?).await?;
-        tokio::try_join!(biased; events.check(), events.check_key_schema())?;
+        events.check_for_events().await?;
         let topic = events.open().await?;
         settle_doubts(&mut log, &mut events_publisher(topic), &job.context.progress).await
     };

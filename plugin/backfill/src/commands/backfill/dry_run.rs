@@ -4,11 +4,12 @@ use clap::ValueEnum;
 use engine::files;
 use engine::units::{HumanBytes, HumanCount, counted};
 
-use super::checks::{self, Check, Outcome};
+use super::checks;
 use super::direct::Direct;
 use super::plan::Plan;
 use super::start::{self, Start};
 use super::{key_file, warnings};
+use crate::commands::check::{Check, Outcome, first_failure};
 use crate::commands::destination::Destination;
 use crate::commands::job::Job;
 use crate::commands::verify::retention_advice;
@@ -60,7 +61,7 @@ pub async fn print(job: &Job, plan: &Plan) -> anyhow::Result<String> {
         false => format!("of {} checks, {}", checks.len(), counted.collect::<Vec<_>>().join(", ")),
     };
     print(format!("Dry run: {verdict}, and nothing was written or sent"));
-    checks::first_failure(checks).map(|()| verdict)
+    first_failure(checks).map(|()| verdict)
 }
 
 /// `start` is `None` if the data folder failed its check.

@@ -36,6 +36,7 @@ use start::Start;
 use summary::Counts;
 use workspace::Workspace;
 
+use super::check::first_failure;
 use super::config::{Config, Mode, Rerun};
 use super::destination::Destination;
 use super::job::{HOW_TO_RESUME, Job};
@@ -109,12 +110,7 @@ impl Command {
         Ok(words)
     }
 
-    async fn backfill_table(
-        &mut self,
-        job: &mut Job,
-        mut table: Arc<Table>,
-        report: &mut Value,
-    ) -> anyhow::Result<Done> {
+    async fn backfill_table(&mut self, job: &mut Job, table: Arc<Table>, report: &mut Value) -> anyhow::Result<Done> {
         if !job.config.is_dry_run {
             job.context.unless_stopped(HOW_TO_RESUME, Box::pin(direct::settle_earlier_run(job, &table, false))).await?;
         }
@@ -136,10 +132,11 @@ impl Command {
         }
         let checked_plan = async |table| {
             let plan = make_plan(table).await?;
-            let checks = async { checks::first_failure(checks::make(job, &plan).await) };
+            let checks = async { first_failure(checks::make(job, &plan).await) };
             context.unless_stopped(HOW_TO_RESUME, Box::pin(checks)).await.map(|()| plan)
         };
-        let plan_again = async |table: Arc<Table>| {
+        let plan_again = async || {
+            let table = job.find_table(&table.keyspace, &cql::quote_identifier(&table.name)).await?;
             context.unless_stopped(HOW_TO_RESUME, Box::pin(direct::settle_earlier_run(job, &table, true))).await?;
             checked_plan(table).await
         };
@@ -193,11 +190,10 @@ impl Command {
             if let Some(loss) = error.downcast_ref::<Loss>().filter(|loss| !loss.is_deletion && losses + 1 < MAX_LOSSES)
             {
                 losses += 1;
-                plan = plan_again(table.clone()).await.map_err(|error| advice::after_loss(error, loss, config))?;
+                plan = plan_again().await.map_err(|error| advice::after_loss(error, loss, config))?;
             } else if error.downcast_ref::<TableChanged>().is_some_and(TableChanged::is_altered) {
                 tracing::info!("The columns of {table} have changed, so the run is planned again");
-                table = job.find_table(&table.keyspace, &cql::quote_identifier(&table.name)).await?;
-                plan = plan_again(table.clone()).await?;
+                plan = plan_again().await?;
             } else {
                 return Err(advice::with_next_step(error, &plan, config));
             }

@@ -8,15 +8,15 @@ use engine::files;
 use engine::units::{HumanBytes, human_duration};
 
 use super::direct::{self, Direct};
-use crate::cassandra::{Estimate, RangeQuery, RowFilter};
+use crate::cassandra::{Estimate, RangeQuery, Replication, RowFilter, read_replication};
 use crate::commands::config::{Config, Mode};
 use crate::commands::destination::{Destination, TopicRole};
 use crate::commands::job::Job;
-use crate::delivery::TopicInfo;
+use crate::commands::survey::Survey;
 use crate::export::{Compression, Folder};
 use crate::format::{EventFormat, Format};
 use crate::pulsar::{Client, Message};
-use crate::table::{Table, ValueColumn};
+use crate::table::Table;
 use crate::token_range::TokenRange;
 
 /// The estimate may be this many times too high, so only a disk that is smaller still is refused.
@@ -33,8 +33,7 @@ pub struct Plan {
     pub destination: Option<Destination>,
     pub direct: Option<Direct>,
     pub estimate: Estimate,
-    /// The columns outside the key, for the warnings about the connector.
-    pub value_columns: Vec<ValueColumn>,
+    pub replication: Replication,
 }
 
 impl Plan {
@@ -63,23 +62,21 @@ impl Plan {
             };
             anyhow::Ok((query, estimate))
         };
-        let info = async {
+        let survey = async {
             let (Some(client), None) = (&job.client, &data_topic) else { return Ok(data_topic) };
-            let send = &config.delivery.send;
-            TopicInfo::read(client, &config.events_topic(&table)?, send.batching, send.subscription.as_deref())
-                .await
-                .map(Some)
+            Survey::of(client, &config.events_topic(&table)?, &config.delivery.send).await.map(Some)
         };
-        let ((query, estimate), info, value_columns) =
-            tokio::try_join!(query_and_estimate, info, job.cluster.unguarded_value_columns(&table))?;
+        let ((query, estimate), survey, replication) =
+            tokio::try_join!(query_and_estimate, survey, read_replication(&job.cluster, &table.keyspace))?;
 
         let folder = config.folder(&table.keyspace, &table.name);
-        let mut plan = Plan { table, query, range, folder, format, destination: None, direct, estimate, value_columns };
-        plan.destination = job.client.clone().zip(info).map(|(client, info)| plan.destination_of(config, client, info));
+        let mut plan = Plan { table, query, range, folder, format, destination: None, direct, estimate, replication };
+        plan.destination =
+            job.client.clone().zip(survey).map(|(client, survey)| plan.destination_of(config, client, survey));
         Ok(plan)
     }
 
-    fn destination_of(&self, config: &Config, client: Arc<Client>, info: TopicInfo) -> Destination {
+    fn destination_of(&self, config: &Config, client: Arc<Client>, Survey { info, answers }: Survey) -> Destination {
         let (template, mut sample) = (self.format.template(), Vec::new());
         self.format.encode(&self.estimate.sample, Instant::now(), &mut sample);
         let sample_bytes: u64 = Message::all(&sample).map(|message| template.stored_bytes(message)).sum();
@@ -92,7 +89,7 @@ impl Plan {
             settings = direct::settings_for(&info, settings, &requirements);
         }
         let role = if self.direct.is_some() { TopicRole::Data } else { TopicRole::Events };
-        Destination { role, table: self.table.clone(), client, info, template, settings, requirements }
+        Destination { role, table: self.table.clone(), client, info, answers, template, settings, requirements }
     }
 
     /// The topics that the run sends to, the events topic first.

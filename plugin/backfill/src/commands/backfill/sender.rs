@@ -166,18 +166,18 @@ fn batch_policy(watcher: &Watcher, memory: usize, changes: &Mutex<ChangeSet>, st
     let (topic, has_whole_rows) = (&watcher.main.backlog.topic, watcher.events.is_some());
     let in_transit = if has_whole_rows { ROWS_IN_TRANSIT_BYTES.min(memory / 5) } else { 0 };
     let (info, memory) = (topic.info(), memory.saturating_sub(changes.locked().bytes()).max(memory / 2) - in_transit);
-    let max_bytes = memory.min(SMALL_BUFFER_BYTES);
+    let (max_bytes, partition_count) = (memory.min(SMALL_BUFFER_BYTES), info.partition_count);
     match info.decision.batching {
-        Batching::Off => BatchPolicy { hash_mode: None, hold: Duration::ZERO, max_bytes },
-        Batching::Full => BatchPolicy { hash_mode: None, hold: Duration::from_millis(20), max_bytes },
+        Batching::Off => BatchPolicy { hash_mode: None, hold: Duration::ZERO, max_bytes, partition_count },
+        Batching::Full => BatchPolicy { hash_mode: None, hold: Duration::from_millis(20), max_bytes, partition_count },
         Batching::BySlot(mode) => {
             // Each partition has its own batches, so more partitions need more messages for the same gain. Whole
             // rows take longer to gather than keys.
-            let mut hold = Duration::from_secs(if info.partition_count > 1 || has_whole_rows { 15 } else { 5 });
+            let mut hold = Duration::from_secs(if partition_count > 1 || has_whole_rows { 15 } else { 5 });
             if topic.settings.messages_per_second > 0.0 {
                 hold = hold.min(started.elapsed().mul_f64(LIMITED_HOLD_SHARE));
             }
-            BatchPolicy { hash_mode: Some(mode), hold, max_bytes: memory }
+            BatchPolicy { hash_mode: Some(mode), hold, max_bytes: memory, partition_count }
         }
     }
 }

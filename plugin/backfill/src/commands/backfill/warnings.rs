@@ -71,5 +71,9 @@ fn of_columns(plan: &Plan, config: &Config) -> Vec<String> {
         return Vec::new();
     }
     let format = plan.direct.as_ref().map(|direct| direct.format.rows.output_format()).or(config.rows.output_format);
-    connector_limits(&plan.value_columns, format.unwrap_or(OutputFormat::KeyValueAvro), config.rows.columns.as_deref())
+    connector_limits(
+        &plan.table.value_columns,
+        format.unwrap_or(OutputFormat::KeyValueAvro),
+        config.rows.columns.as_deref(),
+    )
 }

@@ -12,7 +12,8 @@ use super::subject::Subject;
 use super::suspects::Suspects;
 use crate::commands::destination::{Destination, TopicRole};
 use crate::commands::job::Job;
-use crate::delivery::{Backlog, BatchingMode, DeliverySettings, Publisher, SendOptions, Sent, TopicInfo};
+use crate::commands::survey::Survey;
+use crate::delivery::{Backlog, BatchingMode, DeliverySettings, Publisher, SendOptions, Sent};
 use crate::format::{EventFormat, EventKeyEncoder, Format, repair_value};
 use crate::pulsar::Message;
 
@@ -33,7 +34,7 @@ impl<'a> Connector<'a> {
         // Repair events are not grouped by their keys' hashes, so only entries of one are always safe.
         let send =
             SendOptions { batching: BatchingMode::Off, create_subscription: None, wait: false, ..given.send.clone() };
-        let info = TopicInfo::read(&subject.client, &name, send.batching, send.subscription.as_deref()).await?;
+        let Survey { info, answers } = Survey::of(&subject.client, &name, &send).await?;
         let unseen = match &info.admin {
             _ if info.exists == Some(false) => Some(format!("{name} does not exist; check --events-topic-prefix")),
             admin => admin.as_ref().err().map(ToString::to_string),
@@ -51,6 +52,7 @@ impl<'a> Connector<'a> {
             settings: DeliverySettings { send, ..given.clone() },
             requirements: Destination::requirements_of_events(0, 0),
             info,
+            answers,
         };
         Ok(Connector { job, subject, events, is_awaited: !checks_events && unseen.is_none() })
     }
@@ -76,8 +78,7 @@ impl<'a> Connector<'a> {
 
     /// Refuses an events topic that nobody would read, or that is another table's.
     pub async fn check(&self) -> anyhow::Result<()> {
-        self.events.check().await?;
-        self.events.check_key_schema().await
+        self.events.check_for_events().await
     }
 
     /// Sends an event for each difference, and returns their number.

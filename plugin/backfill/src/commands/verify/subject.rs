@@ -48,7 +48,9 @@ impl Subject {
     pub async fn new(job: &Job, options: &VerifyOptions, table: Arc<Table>) -> anyhow::Result<Subject> {
         let (config, client) = (&job.config, job.client.clone().expect("verify connects to Pulsar"));
         let name = if options.events { config.events_topic(&table) } else { config.data_topic(&table) }?;
-        let topic = TopicInfo::read(&client, &name, BatchingMode::Off, None).await?;
+        let (topic, stored) =
+            tokio::join!(TopicInfo::read(&client, &name, BatchingMode::Off, None), client.schema(&name));
+        let topic = topic?;
         if topic.exists == Some(false) {
             let (role, advice) = match options.events {
                 true => (TopicRole::Events, "Check --events-topic-prefix or --events-topic"),
@@ -57,7 +59,7 @@ impl Subject {
             bail!("{} {advice}", missing_topic(&client, &name, &table, role).await);
         }
         let is_keys_only = options.keys_only || options.events;
-        let stored = match client.schema(&topic.partitions()[0]).await {
+        let stored = match stored {
             Err(error) if is_keys_only && BrokerError::is_lasting(&error, false) => None,
             stored => stored.with_context(|| format!("cannot read the schema of {name}"))?,
         };
@@ -65,9 +67,9 @@ impl Subject {
         let kind = stored.as_ref().map(|stored| TopicKind::check(stored, &table, options.events));
         let (kind, mut comparer) = (kind.transpose().with_context(unfit)?, None);
         if !is_keys_only {
-            let (all, rows) = (job.cluster.value_columns(&table).await?, &config.rows);
+            let (all, rows) = (&table.value_columns, &config.rows);
             comparer =
-                RowComparer::new(table.clone(), &all, stored.as_ref(), rows.output_format, rows.columns.as_deref())
+                RowComparer::new(table.clone(), all, stored.as_ref(), rows.output_format, rows.columns.as_deref())
                     .with_context(unfit)?;
         }
         Ok(Subject {
