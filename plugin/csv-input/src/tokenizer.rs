@@ -117,7 +117,7 @@ impl Tokenizer {
     }
 
     /// The offset of the next delimiter or line end, or else the length of the input.
-    #[inline]
+    #[inline(always)]
     fn field_end(&self, input: &[u8], mut at: usize) -> usize {
         let [one, other] = self.newline.as_ref().map_or(*b"\n\r", |newline| [newline[0]; 2]);
         while let Some(found) = memchr3(self.delimiter[0], one, other, &input[at..]) {

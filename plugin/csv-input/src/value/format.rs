@@ -26,8 +26,14 @@ pub struct ValueFormat {
 
 impl ValueFormat {
     /// `scalar` is the column's type, or `None` for a collection, tuple, user type or vector.
-    #[inline]
+    #[inline(always)]
     pub fn is_null(&self, scalar: Option<Scalar>, cell: Cell) -> bool {
+        // The first byte rules out nearly every field.
+        let is_value = |first: &u8| first.is_ascii_graphic() && self.null_text.as_bytes().first() != Some(first);
+        !cell.text.as_bytes().first().is_some_and(is_value) && self.is_null_text(scalar, cell)
+    }
+
+    fn is_null_text(&self, scalar: Option<Scalar>, cell: Cell) -> bool {
         // A writer that quotes only where it must, as DSBulk and PostgreSQL do, writes "" for an empty value.
         let is_empty_value = cell.text.is_empty() && cell.quoted && !cell.quotes_freely;
         match scalar {
@@ -52,25 +58,34 @@ impl ValueFormat {
             Scalar::Blob => blob::read(self.blobs, cell, out),
             // Cassandra reads a zero-length number as null, and refuses some.
             _ if text.is_empty() && !scalar.is_text() => Err(cql::text::Error(scalar).to_string()),
-            _ => read_typed(scalar, text, out).or_else(|error| match without_zero_fraction(scalar, text) {
-                Some(whole) => read_typed(scalar, whole, out).map_err(|error| error.to_string()),
-                None if text.contains(".000")
-                    && without_zero_fraction(scalar, &format!("{}0", text.trim())).is_some() =>
-                {
-                    Err(format!("{error}, and the point may separate thousands; write the number without it"))
-                }
-                None => Err(error.to_string()),
-            }),
+            _ => read_typed(scalar, text, out).or_else(|error| read_with_zero_fraction(error, text, out)),
         }
     }
 
     /// The whole message for a value that was refused.
+    #[cold]
     pub fn explain(&self, column: &str, text: &str, problem: &str) -> String {
         let (value, word) = (excerpt(text), text.trim_ascii());
         if word != self.null_text && NULL_WORDS.iter().any(|null| word.eq_ignore_ascii_case(null)) {
             return format!("column {column}, value {value}: {problem}. If it means null, give --null-text '{word}'");
         }
         format!("column {column}, value {value}: {problem}")
+    }
+}
+
+/// Gives a text that was no value of its type a second chance.
+#[cold]
+fn read_with_zero_fraction(
+    error @ cql::text::Error(scalar): cql::text::Error,
+    text: &str,
+    out: &mut Vec<u8>,
+) -> Result<(), Problem> {
+    match without_zero_fraction(scalar, text) {
+        Some(whole) => read_typed(scalar, whole, out).map_err(|error| error.to_string()),
+        None if text.contains(".000") && without_zero_fraction(scalar, &format!("{}0", text.trim())).is_some() => {
+            Err(format!("{error}, and the point may separate thousands; write the number without it"))
+        }
+        None => Err(error.to_string()),
     }
 }
 
