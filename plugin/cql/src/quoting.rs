@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-/// Splits off the CQL string or name that starts `text`, in which a doubled quote is one quote.
+/// Splits off the CQL string or name that starts `text`, in which a doubled quote is one quote. The quote is ASCII.
 pub fn split_quoted(text: &str, quote: char) -> Option<(Cow<'_, str>, &str)> {
     let body = text.strip_prefix(quote)?;
-    let (mut end, mut has_doubled) = (body.find(quote)?, false);
+    let next_quote = |text: &str| memchr::memchr(quote as u8, text.as_bytes());
+    let (mut end, mut has_doubled) = (next_quote(body)?, false);
     while body[end + 1..].starts_with(quote) {
-        end += 2 + body[end + 2..].find(quote)?;
+        end += 2 + next_quote(&body[end + 2..])?;
         has_doubled = true;
     }
     let (inner, one) = (&body[..end], &text[..1]);

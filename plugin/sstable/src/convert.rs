@@ -67,8 +67,8 @@ pub fn convert(job: &Job, output: &Output, context: &Context) -> anyhow::Result<
     let (mut runs, mut total) =
         (Vec::new(), ReadCounts { fingerprint: conversion.fingerprint(), ..ReadCounts::default() });
     let mut bytes_per_merge = 0;
-    for Worker { sorter, counts, .. } in workers {
-        let (bytes_per_run, own_runs) = (sorter.merge_bytes_per_run(), sorter.finish());
+    let sort_rest = |Worker { sorter, counts, .. }| Ok((counts, sorter.merge_bytes_per_run(), sorter.finish()));
+    for (counts, bytes_per_run, own_runs) in in_parallel(workers, halt, sort_rest)? {
         bytes_per_merge += bytes_per_run * own_runs.len();
         runs.extend(own_runs);
         total.rows += counts.rows;

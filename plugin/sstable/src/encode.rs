@@ -8,6 +8,7 @@ use csv_input::{Cell, Fields, Row};
 use crate::format::{Cells, Layout, StoredColumn};
 use crate::job::{Job, Source};
 use crate::sort::{Record, Ring};
+use crate::threads::own_buffer;
 use crate::value::{self, order};
 
 /// Cassandra stores the length of a key in two bytes.
@@ -55,7 +56,6 @@ pub struct Encoder<'a> {
 }
 
 /// Several values in one buffer; `None` is null.
-#[derive(Default)]
 struct Values {
     bytes: Vec<u8>,
     ranges: Vec<Option<Range<usize>>>,
@@ -137,8 +137,8 @@ impl Input<'_> {
 
 impl<'a> Encoder<'a> {
     pub fn new(job: &'a Job, layout: &'a Layout, ring: Ring, max_row_bytes: usize) -> Self {
-        let (components, statics, cells) = Default::default();
-        let [key, unescaped, value, clustering, order, payload] = Default::default();
+        let [components, statics] = [(); 2].map(|()| Values { bytes: own_buffer(), ranges: own_buffer() });
+        let [key, unescaped, value, clustering, order, payload] = [(); 6].map(|()| own_buffer());
         Encoder {
             job,
             layout,
@@ -150,7 +150,7 @@ impl<'a> Encoder<'a> {
             unescaped,
             value,
             clustering,
-            cells,
+            cells: Cells::new(),
             order,
             payload,
         }

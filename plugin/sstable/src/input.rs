@@ -7,6 +7,8 @@ use engine::{Failure, Meter, did_you_mean};
 
 use crate::job::{Job, Source};
 
+/// This is written for each row, so it must share no cache line with what the other threads read.
+#[repr(align(128))]
 pub struct Input<'a> {
     job: &'a Job,
     reader: Reader,

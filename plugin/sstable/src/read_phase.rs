@@ -35,7 +35,8 @@ pub struct ReadPhase<'a> {
     pub rejects: Mutex<Rejects>,
 }
 
-/// One thread's part of the work.
+/// One thread's part of the work. It is written for each row, so it must share no cache line with another's.
+#[repr(align(128))]
 pub struct Worker<'a> {
     pub sorter: Sorter<'a>,
     pub counts: ReadCounts,

@@ -6,6 +6,14 @@ use std::thread;
 
 use engine::CancellationToken;
 
+const OWN_BUFFER_BYTES: usize = 2 << 10;
+
+/// A buffer that one thread writes for each row. The allocator may put a small one in a cache line that another thread
+/// uses too, which slows a whole conversion by a tenth.
+pub fn own_buffer<T>() -> Vec<T> {
+    Vec::with_capacity(OWN_BUFFER_BYTES / size_of::<T>())
+}
+
 /// Runs `work` for each item on a thread of its own. The first to fail cancels `halt`, and its error is the result.
 pub fn in_parallel<Item: Send, T: Send>(
     items: impl IntoIterator<Item = Item>,

@@ -6,6 +6,7 @@ use cql::{Type, vint};
 
 use super::put::Put;
 use super::{Layout, StoredColumn};
+use crate::threads::own_buffer;
 use crate::value::{Elements, take_sized, write_sized};
 
 /// Bounds the memory that one row takes. It holds the longest row of plain text that can be read.
@@ -76,7 +77,6 @@ fn write_body(previous_size: u64, body: &[u8], out: &mut Vec<u8>) {
 }
 
 /// The cells of a row, added in the layout's order of columns.
-#[derive(Default)]
 pub struct Cells {
     bytes: Vec<u8>,
     present: Vec<usize>,
@@ -84,6 +84,10 @@ pub struct Cells {
 }
 
 impl Cells {
+    pub fn new() -> Cells {
+        Cells { bytes: own_buffer(), present: own_buffer(), counts: Counts::default() }
+    }
+
     #[inline]
     pub fn clear(&mut self) {
         self.bytes.clear();

@@ -128,7 +128,7 @@ impl<'a> SsTable<'a> {
             previous_row_start: 0,
             last: Clustering::default(),
             row_index: RowIndex::default(),
-            statics: Cells::default(),
+            statics: Cells::new(),
             owes_static_row: false,
         })
     }

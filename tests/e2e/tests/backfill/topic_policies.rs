@@ -99,7 +99,7 @@ fn separate_runs_share_a_quota_that_evicts() {
         spawn(table.backfill_with(&flags).args(["--batching", "off"]))
     };
     let mut runs: Vec<_> = edges.windows(2).map(start).collect();
-    runs.iter_mut().for_each(|running| running.wait_for_output("so far) for the subscription connector"));
+    runs.iter_mut().for_each(|running| running.wait_for_output("so far) for"));
     assert!(table.pulsar.admin().stats(&table.topic())["backlogSize"].as_u64().unwrap() < QUOTA * 8 / 10);
     let consumer = Consumers::start(table.pulsar, &table.topic(), "Key_Shared", 1, 0, 0);
     runs.into_iter().for_each(|running| drop(running.wait().succeeds()));

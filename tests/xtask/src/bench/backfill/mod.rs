@@ -75,11 +75,15 @@ fn through_interfaces(rig: &Rig<'_>, rounds: &Rounds<'_>) -> anyhow::Result<Stri
     let backfill = compare("backfill", runs, with_shards, (&TINY, Some(&FOURFOLD)), |way, table| {
         rig.backfill(Program::Ours(way), table, 0, &[], table.rows())
     })?;
-    let verify = compare("verify", runs, ways, (&sent[0], Some(&sent[1])), |way, (table, topic, _)| {
-        rig.verify(Program::Ours(way), table, topic, &["--events"])
+    let direct = compare("backfill --direct", runs, with_shards, (&TINY, Some(&FOURFOLD)), |way, table| {
+        Ok(rig.write_rows(Program::Ours(way), table)?.0)
+    })?;
+    let written = [(TINY, rig.write_rows(BINARY, &TINY)?.1), (WIDE, rig.write_rows(BINARY, &WIDE)?.1)];
+    let verify = compare("verify", runs, ways, (&written[0], Some(&written[1])), |way, (table, topics)| {
+        rig.verify_rows(Program::Ours(way), table, topics)
     })?;
     let status = compare("status", runs, ways, (&sent[0], None), |way, (_, _, scratch)| {
         measure(product.command(way, BACKFILL, scratch, &[]).args(["status", "-d"]).arg(scratch.join("data")))
     })?;
-    Ok([backfill, verify, status].concat())
+    Ok([backfill, direct, verify, status].concat())
 }

@@ -176,7 +176,7 @@ impl Rig<'_> {
         partitions: u32,
     ) -> anyhow::Result<(Cost, Topics<'_>)> {
         let topics = Topics { events: self.topic(table, 0), data: self.topic(table, partitions) };
-        let cost = self.direct(program, table, format, &topics)?;
+        let cost = self.run_direct(program, table, format, &topics)?;
         topics.events.expect_messages(0, &cost)?;
         topics.data.expect_messages(table.rows(), &cost)?;
         Ok((cost, topics))
@@ -190,10 +190,20 @@ impl Rig<'_> {
         format: &str,
         topics: &Topics<'_>,
     ) -> anyhow::Result<Cost> {
-        let flags = ["--direct", "--output-format", format, "--data-topic", &topics.data.name];
-        let cost = self.run(program, "backfill", table, &topics.events, &flags)?;
+        let cost = self.run_direct(program, table, format, topics)?;
         let as_events = cost.count("({} of them as events)")?;
         topics.data.expect_messages(table.rows() - as_events, &cost).map(|()| cost)
+    }
+
+    fn run_direct(
+        &self,
+        program: Program<'_>,
+        table: &Table,
+        format: &str,
+        topics: &Topics<'_>,
+    ) -> anyhow::Result<Cost> {
+        let flags = ["--direct", "--output-format", format, "--data-topic", &topics.data.name];
+        self.run(program, "backfill", table, &topics.events, &flags)
     }
 
     pub fn verify_rows(&self, program: Program<'_>, table: &Table, topics: &Topics<'_>) -> anyhow::Result<Cost> {
