@@ -27,9 +27,9 @@ const SPLITS_PER_CORE: u32 = 8;
 /// This much of a query's round trip is the node's own work, not the network's.
 const LOCAL_ROUND_TRIP: Duration = Duration::from_millis(2);
 /// About how long a node takes over the point reads that stand for one query.
-const POINT_READS_TIME: Duration = Duration::from_millis(3);
+const POINT_READS_TIME: Duration = Duration::from_micros(1500);
 /// A node has at most this many times its usual number of point reads in flight.
-const MAX_POINT_READ_FACTOR: f64 = 8.0;
+const MAX_POINT_READ_FACTOR: f64 = 16.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Concurrency {

@@ -30,7 +30,7 @@ pub struct BatchPolicy {
     /// How long a message may wait for others.
     pub hold: Duration,
     pub max_bytes: usize,
-    /// Each partition of the topic has batches of its own.
+    /// How many partitions the messages in the buffer are for. Each has batches of its own.
     pub partition_count: u32,
 }
 

@@ -20,7 +20,7 @@ use crate::pipeline::{InputPage, Pipeline};
 use crate::table::Keys;
 use crate::token_range::{RangeId, TokenRange};
 
-const FILE_PAGE_ROWS: u64 = 5000;
+const FILE_PAGE_ROWS: u64 = 10_000;
 /// The next pages keep Cassandra busy while the last lookups of one page come in.
 const PAGES_LOOKED_UP_AT_ONCE: usize = 3;
 

@@ -10,6 +10,7 @@ use futures::future::{OptionFuture, join_all};
 use super::plan::Plan;
 use super::repairs::events_publisher;
 use super::row_gate::{RowGate, RowTasks};
+use super::stripes::Stripes;
 use super::watcher::{Watched, Watcher};
 use crate::commands::destination::Destination;
 use crate::commands::job::Job;
@@ -21,8 +22,8 @@ use crate::pulsar::hashing::Batching;
 
 /// Only slot batches gain from a larger buffer.
 const SMALL_BUFFER_BYTES: usize = 24 << 20;
-/// Whole rows take more memory on their way into the buffer and out of it. It is smaller by this much, or by a fifth.
-const ROWS_IN_TRANSIT_BYTES: usize = 48 << 20;
+/// Whole rows take more memory on their way into the buffer and out of it. It is smaller by this much, or by a quarter.
+const ROWS_IN_TRANSIT_BYTES: usize = 56 << 20;
 /// Time for which messages are held cannot be won back under a rate limit, so it is at most this share of the run so far.
 const LIMITED_HOLD_SHARE: f64 = 0.02;
 /// Flushes of whole rows that are due together share one sync of the log of keys in doubt, up to this size.
@@ -63,8 +64,16 @@ pub struct Sender {
     rows: Option<(RowGate, RowTasks)>,
     changes: Arc<Mutex<ChangeSet>>,
     pub watcher: Arc<Watcher>,
+    gathering: Gathering,
+}
+
+/// What the batch policy depends on, besides the topic.
+#[derive(Clone, Copy)]
+struct Gathering {
     memory: usize,
     started: Instant,
+    /// How many partitions the scan feeds at a time, if it is not all.
+    partitions_at_once: Option<u32>,
 }
 
 impl Sender {
@@ -81,8 +90,9 @@ impl Sender {
                 monitor: direct.events.loss_monitor(state.event_cursors.clone()),
             }),
         };
-        let (changes, memory) = (topics.changes.clone(), job.config.memory);
-        Sender { publisher, events, rows: None, watcher: Arc::new(watcher), changes, memory, started: Instant::now() }
+        let partitions_at_once = Stripes::of(job, plan).and_then(Stripes::partitions_at_once);
+        let gathering = Gathering { memory: job.config.memory, started: Instant::now(), partitions_at_once };
+        Sender { publisher, events, rows: None, watcher: Arc::new(watcher), changes: topics.changes.clone(), gathering }
     }
 
     /// Does what must come before the first row is read.
@@ -94,13 +104,13 @@ impl Sender {
     }
 
     pub fn batch_policy(&self) -> BatchPolicy {
-        batch_policy(&self.watcher, self.memory, &self.changes, self.started)
+        batch_policy(self.gathering, &self.watcher, &self.changes)
     }
 
     /// Returns once the pipeline's input has ended, and its last message is acknowledged and settled.
     pub async fn send_all(&mut self, pipeline: &Pipeline) -> anyhow::Result<()> {
         let Sender { publisher, rows, changes, watcher, .. } = self;
-        let policy = || batch_policy(watcher, self.memory, changes, self.started);
+        let policy = || batch_policy(self.gathering, watcher, changes);
         let Some((gate, tasks)) = rows else {
             while let Some((flush, unacknowledged)) = publisher.unless_failed(pipeline.next_flush(policy())).await? {
                 publisher.send(&flush.messages(), &unacknowledged).await?;
@@ -162,11 +172,13 @@ impl Sender {
     }
 }
 
-fn batch_policy(watcher: &Watcher, memory: usize, changes: &Mutex<ChangeSet>, started: Instant) -> BatchPolicy {
+fn batch_policy(gathering: Gathering, watcher: &Watcher, changes: &Mutex<ChangeSet>) -> BatchPolicy {
+    let Gathering { memory, started, partitions_at_once } = gathering;
     let (topic, has_whole_rows) = (&watcher.main.backlog.topic, watcher.events.is_some());
-    let in_transit = if has_whole_rows { ROWS_IN_TRANSIT_BYTES.min(memory / 5) } else { 0 };
+    let in_transit = if has_whole_rows { ROWS_IN_TRANSIT_BYTES.min(memory / 4) } else { 0 };
     let (info, memory) = (topic.info(), memory.saturating_sub(changes.locked().bytes()).max(memory / 2) - in_transit);
-    let (max_bytes, partition_count) = (memory.min(SMALL_BUFFER_BYTES), info.partition_count);
+    let (max_bytes, partition_count) =
+        (memory.min(SMALL_BUFFER_BYTES), partitions_at_once.unwrap_or(info.partition_count));
     match info.decision.batching {
         Batching::Off => BatchPolicy { hash_mode: None, hold: Duration::ZERO, max_bytes, partition_count },
         Batching::Full => BatchPolicy { hash_mode: None, hold: Duration::from_millis(20), max_bytes, partition_count },

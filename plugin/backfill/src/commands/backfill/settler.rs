@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use engine::{Locked, Meter};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, watch};
-use tokio::task::block_in_place;
+use tokio::task::spawn_blocking;
 
 use super::repairs::{ACK_POLL_PERIOD, RepairEvents};
 use crate::delivery::Publisher;
@@ -116,7 +116,7 @@ impl Settler {
         }
         let repair_count = repaired.iter().count() as u64;
         if repair_count > 0 {
-            block_in_place(|| self.log.locked().note_repairs(&repaired))?;
+            self.write_log(move |log| log.note_repairs(&repaired)).await?;
         }
         let in_place_of_rows = events.send(&mut self.events).await? - repair_count;
         self.repaired.add(repair_count);
@@ -124,9 +124,19 @@ impl Settler {
         self.sent.add(in_place_of_rows);
 
         let last = ready.last().expect("some rows are ready");
-        block_in_place(|| self.log.locked().settle_through(last.log_position))?;
+        let position = last.log_position;
+        self.write_log(move |log| log.settle_through(position)).await?;
         let whole = ready.iter().filter(|rows| rows.unacknowledged_rows.load(Relaxed) == 0);
         whole.flat_map(|rows| &rows.flushes).for_each(|flush| flush.store(0, Relaxed));
         Ok(())
+    }
+
+    /// With `block_in_place`, the runtime's work would move from thread to thread, and the allocator keeps a heap for each.
+    async fn write_log(
+        &self,
+        write: impl FnOnce(&mut DoubtLog) -> anyhow::Result<()> + Send + 'static,
+    ) -> anyhow::Result<()> {
+        let log = self.log.clone();
+        engine::joined(spawn_blocking(move || write(&mut log.locked())).await)
     }
 }

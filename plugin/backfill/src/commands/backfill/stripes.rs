@@ -45,6 +45,10 @@ impl Stripes {
             .then_some(Stripes { partition_count: info.partition_count, is_worth_cutting })
     }
 
+    pub fn partitions_at_once(self) -> Option<u32> {
+        self.is_worth_cutting.then_some(PARTITIONS_PER_STRIPE)
+    }
+
     /// Cuts the token ranges that are still to be read where one stripe ends.
     pub fn cut(self, state: &mut State) {
         if !self.is_worth_cutting {
