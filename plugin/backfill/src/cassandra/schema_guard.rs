@@ -19,9 +19,12 @@ use super::schema::TableSchema;
 use super::statement::{Coordinator, qualified_name};
 use crate::table::{Table, ValueColumn};
 
-/// The table is no longer the one that the run began with, so resuming the run cannot work.
+const RUN_AGAIN: &str = "; run the same command again";
+const RESTART: &str = ", which therefore cannot be resumed; use --restart to read the table anew";
+
+/// The table is no longer as the run found it.
 #[derive(Debug, thiserror::Error)]
-#[error("{table} {change} during the run, which therefore cannot be resumed; use --restart to read the table anew")]
+#[error("{table} {change} during the run{}", if self.is_altered() { RUN_AGAIN } else { RESTART })]
 pub struct TableChanged {
     table: String,
     change: Change,

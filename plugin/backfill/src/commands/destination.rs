@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{anyhow, bail};
 
 use super::check::Outcome;
-use super::survey::BrokerAnswers;
+use super::topic_metadata::BrokerAnswers;
 use crate::delivery::{
     CursorSnapshot, DeliverySettings, LossMonitor, Topic, TopicInfo, TopicRequirements, check_topic,
 };
@@ -78,14 +78,6 @@ impl Destination {
         check_topic(info, &settings.send, requirements)
     }
 
-    pub fn broker_is_found(&self) -> Outcome {
-        match &self.answers.lookup {
-            Err(_) if self.info.exists == Some(false) => Outcome::NotMade("the topic does not exist yet".into()),
-            Err(unanswered) => unanswered.outcome(),
-            Ok(()) => Outcome::Passed,
-        }
-    }
-
     /// Fails for an events topic that is the data topic, or that of another table.
     pub fn key_schema_fits(&self) -> Outcome {
         let Destination { info: TopicInfo { name, exists, .. }, table, .. } = self;
@@ -109,7 +101,7 @@ impl Destination {
     /// Makes all checks of an events topic, for a caller that has no plan to list them in.
     pub async fn check_for_events(&self) -> anyhow::Result<()> {
         self.check().await?;
-        self.broker_is_found().unless_failed()?;
+        self.answers.broker_is_found().unless_failed()?;
         self.key_schema_fits().unless_failed()
     }
 

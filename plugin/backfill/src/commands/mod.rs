@@ -10,9 +10,9 @@ mod dsbulk;
 mod job;
 mod options;
 mod status;
-mod survey;
 mod table_choice;
 mod times;
+mod topic_metadata;
 mod verify;
 
 use engine::{Context, OutputOptions, Tool};

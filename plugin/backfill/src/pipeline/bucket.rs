@@ -60,6 +60,11 @@ impl Bucket {
         self.capacity.max(self.packed_from_bytes / (BLOCK_BYTES / MIN_PACKED_BYTES))
     }
 
+    /// What the bucket takes once it is unpacked.
+    pub fn unpacked_bytes(&self) -> usize {
+        self.capacity + self.packed_from_bytes
+    }
+
     #[inline]
     pub fn add(&mut self, message: Message<'_>, now: Instant, spares: &mut SpareBlocks) {
         let bytes = message.bytes();
@@ -74,8 +79,8 @@ impl Bucket {
         self.message_count += 1;
     }
 
-    /// Compresses the blocks that take no more messages. Returns their size before and after.
-    pub fn pack(&mut self, Packer { compressor, frame }: &mut Packer, spares: &mut SpareBlocks) -> [usize; 2] {
+    /// Compresses the blocks that take no more messages. Returns false if they hardly shrank.
+    pub fn pack(&mut self, Packer { compressor, frame }: &mut Packer, spares: &mut SpareBlocks) -> bool {
         let (mut before, mut after) = (0, 0);
         for block in self.plain.drain(..self.plain.len().saturating_sub(1)) {
             frame.clear();
@@ -97,7 +102,7 @@ impl Bucket {
             }
         }
         self.packed_from_bytes += before;
-        [before, after]
+        after <= before / 4 * 3
     }
 
     /// Makes all messages readable again.
@@ -109,8 +114,8 @@ impl Bucket {
         }
     }
 
-    /// The messages that are not packed.
     pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
+        assert_eq!(self.packed_from_bytes, 0, "a bucket is unpacked before it is read");
         self.plain.iter().flat_map(|block| Message::all(block))
     }
 

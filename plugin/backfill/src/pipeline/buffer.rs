@@ -120,9 +120,9 @@ impl BatchBuffer {
             let bucket = &mut self.buckets[self.pack_position];
             self.pack_position = (self.pack_position + 1) % BUCKETS;
             self.bytes -= bucket.bytes();
-            let [before, after] = bucket.pack(&mut self.packer, &mut self.spare_blocks);
+            let has_shrunk = bucket.pack(&mut self.packer, &mut self.spare_blocks);
             self.bytes += bucket.bytes();
-            if after > before / 4 * 3 {
+            if !has_shrunk {
                 self.packs_from = self.flush_position + BUCKETS as u64;
             }
         }
@@ -147,13 +147,13 @@ impl BatchBuffer {
                 break;
             }
             let bucket = std::mem::take(bucket);
-            bytes += bucket.bytes();
+            self.bytes -= bucket.bytes();
+            bytes += bucket.unpacked_bytes();
             message_count += bucket.message_count;
             buckets.extend((bucket.message_count > 0).then_some(bucket));
             self.flush_position += 1;
         }
         self.message_count -= message_count;
-        self.bytes -= bytes;
         Flush { buckets, message_count, bytes, hash_mode: self.policy.hash_mode, end_position: self.flush_position }
     }
 

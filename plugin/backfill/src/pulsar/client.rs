@@ -102,6 +102,15 @@ impl Client {
     }
 
     pub async fn lookup(&self, topic: &TopicName) -> anyhow::Result<Owner> {
+        match (self.find_owner(topic).await, &self.listener_name) {
+            (Err(error), Some(name)) => {
+                Err(error.context(format!("the lookup with --pulsar-listener-name {name} failed")))
+            }
+            (found, _) => found,
+        }
+    }
+
+    async fn find_owner(&self, topic: &TopicName) -> anyhow::Result<Owner> {
         let pick_url = |plain: Option<String>, secure: Option<String>| {
             let url = if is_tls(&self.service[0]) { secure } else { plain };
             let url = url

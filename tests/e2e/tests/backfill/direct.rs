@@ -162,3 +162,14 @@ fn a_new_column_is_not_written_unless_the_connector_is_known_to_write_it() {
         assert!(different_rows(&table) == 3000 && !rows(&table).iter().any(|row| holds(&row.payload, "hidden")));
     }
 }
+
+#[test]
+fn a_migration_of_many_alters_is_outlasted() {
+    let table = numbers(3000);
+    let flags = Table::direct_flags(&["--max-rows-per-second", "300", "--columns", "note"]);
+    let running = table.backfill_until(&flags, "acknowledged", 1);
+    (0..25)
+        .for_each(|index| drop(table.cql.execute(&format!("ALTER TABLE {} ADD extra{index} int", table.cql_name()))));
+    running.wait().succeeds().says("The columns of");
+    assert_eq!(different_rows(&table), 3000);
+}

@@ -250,4 +250,14 @@ fn a_listener_name_picks_the_address_that_the_broker_gives() {
     with_listener(pulsar.service_url(), "outside").succeeds();
     with_listener(pulsar.service_url(), "nowhere").exits_with(3).says("nowhere");
     assert_eq!(table.assert_sent(0..5), 5);
+
+    let table = table.with_data_topic(0);
+    for mut command in [
+        table.direct(&["--dry-run"]),
+        table.backfill_with(&["--events-topic", "new", "--create-subscription", "connector"]),
+        table.command("verify", &["--events"]),
+    ] {
+        let finished = run(command.args(["--pulsar-listener-name", "nowhere"])).exits_with(3);
+        finished.says("cannot find the broker of").says("--pulsar-listener-name nowhere");
+    }
 }

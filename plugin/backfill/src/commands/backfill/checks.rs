@@ -51,8 +51,9 @@ async fn of_topic(destination: &Destination, is_dry_run: bool) -> Vec<Check> {
         info.skipped_checks().pop().map_or(Outcome::Passed, |what| Outcome::NotMade(format!("cannot see {what}")));
 
     let is_nowhere = matches!(namespace, Outcome::Failed(_));
-    let [is_kept, limits, is_found, schema_fits] = [is_kept, limits, destination.broker_is_found(), schema_fits]
-        .map(|outcome| if is_nowhere { Outcome::NotMade("its namespace is missing".into()) } else { outcome });
+    let [is_kept, limits, is_found, schema_fits] =
+        [is_kept, limits, destination.answers.broker_is_found(), schema_fits]
+            .map(|outcome| if is_nowhere { Outcome::NotMade("its namespace is missing".into()) } else { outcome });
 
     let topic = role.name();
     let mut checks = vec![

@@ -8,7 +8,7 @@ use engine::journal::Journal;
 use super::repairs::{events_publisher, settle_doubts};
 use crate::commands::destination::{Destination, TopicRole};
 use crate::commands::job::Job;
-use crate::commands::survey::Survey;
+use crate::commands::topic_metadata::TopicMetadata;
 use crate::delivery::{DeliverySettings, SendOptions, TopicInfo, TopicRequirements};
 use crate::format::{DirectFormat, EventFormat, Format, RowFormat};
 use crate::journal::State;
@@ -24,20 +24,18 @@ pub struct Direct {
 
 impl Direct {
     /// Also returns what is known of the data topic.
-    pub async fn plan(job: &Job, client: &Arc<Client>, table: &Arc<Table>) -> anyhow::Result<(Direct, Survey)> {
+    pub async fn plan(job: &Job, client: &Arc<Client>, table: &Arc<Table>) -> anyhow::Result<(Direct, TopicMetadata)> {
         let (config, send) = (&job.config, &job.config.delivery.send);
         let (name, events_topic) = (config.data_topic(table)?, config.events_topic(table)?);
-        let (survey, events, max_message_size) = tokio::try_join!(
-            Survey::of(client, &name, send),
+        let (metadata, events, max_message_size) = tokio::try_join!(
+            TopicMetadata::read(client, &name, send),
             events_destination(job, client, table, events_topic),
             async { Ok(client.max_message_size(&name).await) }
         )?;
-        let Survey { info, answers } = &survey;
-        let (stored, max_message_size) = match info.exists {
-            // A broker may refuse to look up a missing topic. If even its namespace is missing, the checks will say so.
-            Some(false) => (None, max_message_size.unwrap_or(DEFAULT_MAX_MESSAGE_SIZE as u64)),
-            _ => (answers.schema.clone()?, max_message_size?),
-        };
+        let TopicMetadata { info, answers } = &metadata;
+        let stored = if info.exists == Some(false) { None } else { answers.schema.clone()? };
+        // If the topic's broker cannot be found, the checks will say why.
+        let max_message_size = if answers.lookup.is_ok() { max_message_size? } else { DEFAULT_MAX_MESSAGE_SIZE as u64 };
         let rows = RowFormat::resolve(
             table.clone(),
             table.value_columns.clone(),
@@ -48,7 +46,7 @@ impl Direct {
         let rows = rows.with_context(|| format!("cannot write rows to {name}"))?;
         let max_bytes = info.limits.max_message_bytes.unwrap_or(u64::MAX).min(max_message_size);
         let format = Arc::new(DirectFormat::new(table.clone(), rows, config.rows.message_property.clone(), max_bytes));
-        Ok((Direct { format, events }, survey))
+        Ok((Direct { format, events }, metadata))
     }
 }
 
@@ -76,7 +74,7 @@ async fn events_destination(
     // The subscription to create here is the connector's, if its name is known.
     let create_subscription = given.send.create_subscription.clone().map(|name| subscription.clone().unwrap_or(name));
     let send = SendOptions { subscription, create_subscription, max_backlog: None, wait: false, ..given.send.clone() };
-    let Survey { info, answers } = Survey::of(client, &name, &send).await?;
+    let TopicMetadata { info, answers } = TopicMetadata::read(client, &name, &send).await?;
     let requirements = Destination::requirements_of_events(0, 0);
     Ok(Destination {
         role: TopicRole::Events,

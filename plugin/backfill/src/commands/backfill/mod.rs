@@ -29,7 +29,7 @@ use std::time::Instant;
 
 use engine::journal::Journal;
 use engine::units::{HumanCount, counted, human_duration};
-use engine::{Context, Exit};
+use engine::{Backoff, Context, Exit};
 use plan::Plan;
 use serde_json::{Value, json};
 use start::Start;
@@ -135,12 +135,24 @@ impl Command {
             let checks = async { first_failure(checks::make(job, &plan).await) };
             context.unless_stopped(HOW_TO_RESUME, Box::pin(checks)).await.map(|()| plan)
         };
-        let plan_again = async || {
-            let table = job.find_table(&table.keyspace, &cql::quote_identifier(&table.name)).await?;
-            context.unless_stopped(HOW_TO_RESUME, Box::pin(direct::settle_earlier_run(job, &table, true))).await?;
-            checked_plan(table).await
+        let checked_plan_of_current_table =
+            async || checked_plan(job.find_table(&table.keyspace, &cql::quote_identifier(&table.name)).await?).await;
+        // A migration alters a table several times in a row, and its nodes learn of that one after another.
+        let outlast_alters = async |mut plan: anyhow::Result<Plan>| {
+            let backoff = Backoff::new(config.max_stall);
+            while plan.as_ref().is_err_and(is_altered) {
+                context
+                    .unless_stopped(HOW_TO_RESUME, backoff.sleep(format!("the columns of {table} to settle")))
+                    .await?;
+                plan = checked_plan_of_current_table().await;
+            }
+            plan
         };
-        let mut plan = checked_plan(table.clone()).await?;
+        let plan_again = async || {
+            context.unless_stopped(HOW_TO_RESUME, Box::pin(direct::settle_earlier_run(job, &table, true))).await?;
+            outlast_alters(checked_plan_of_current_table().await).await
+        };
+        let mut plan = outlast_alters(checked_plan(table.clone()).await).await?;
         note_topic(&plan);
         if config.rerun == Rerun::Restart && !self.has_begun {
             abandon_earlier_runs(job)?;
@@ -191,7 +203,7 @@ impl Command {
             {
                 losses += 1;
                 plan = plan_again().await.map_err(|error| advice::after_loss(error, loss, config))?;
-            } else if error.downcast_ref::<TableChanged>().is_some_and(TableChanged::is_altered) {
+            } else if is_altered(&error) {
                 tracing::info!("The columns of {table} have changed, so the run is planned again");
                 plan = plan_again().await?;
             } else {
@@ -208,6 +220,10 @@ impl Command {
         job.context.progress.meter("failed", "keys").add(state.rejected);
         advice::check_complete(state, unreadable, &plan.folder, &job.config)
     }
+}
+
+fn is_altered(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(TableChanged::is_altered)
 }
 
 /// Returns the state of a finished run, unless messages that it left unread have been lost since. That makes the

@@ -12,7 +12,7 @@ use crate::cassandra::{Estimate, RangeQuery, Replication, RowFilter, read_replic
 use crate::commands::config::{Config, Mode};
 use crate::commands::destination::{Destination, TopicRole};
 use crate::commands::job::Job;
-use crate::commands::survey::Survey;
+use crate::commands::topic_metadata::TopicMetadata;
 use crate::export::{Compression, Folder};
 use crate::format::{EventFormat, Format};
 use crate::pulsar::{Client, Message};
@@ -62,21 +62,26 @@ impl Plan {
             };
             anyhow::Ok((query, estimate))
         };
-        let survey = async {
+        let metadata = async {
             let (Some(client), None) = (&job.client, &data_topic) else { return Ok(data_topic) };
-            Survey::of(client, &config.events_topic(&table)?, &config.delivery.send).await.map(Some)
+            TopicMetadata::read(client, &config.events_topic(&table)?, &config.delivery.send).await.map(Some)
         };
-        let ((query, estimate), survey, replication) =
-            tokio::try_join!(query_and_estimate, survey, read_replication(&job.cluster, &table.keyspace))?;
+        let ((query, estimate), metadata, replication) =
+            tokio::try_join!(query_and_estimate, metadata, read_replication(&job.cluster, &table.keyspace))?;
 
         let folder = config.folder(&table.keyspace, &table.name);
         let mut plan = Plan { table, query, range, folder, format, destination: None, direct, estimate, replication };
         plan.destination =
-            job.client.clone().zip(survey).map(|(client, survey)| plan.destination_of(config, client, survey));
+            job.client.clone().zip(metadata).map(|(client, metadata)| plan.destination_of(config, client, metadata));
         Ok(plan)
     }
 
-    fn destination_of(&self, config: &Config, client: Arc<Client>, Survey { info, answers }: Survey) -> Destination {
+    fn destination_of(
+        &self,
+        config: &Config,
+        client: Arc<Client>,
+        TopicMetadata { info, answers }: TopicMetadata,
+    ) -> Destination {
         let (template, mut sample) = (self.format.template(), Vec::new());
         self.format.encode(&self.estimate.sample, Instant::now(), &mut sample);
         let sample_bytes: u64 = Message::all(&sample).map(|message| template.stored_bytes(message)).sum();

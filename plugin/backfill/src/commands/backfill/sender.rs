@@ -64,12 +64,12 @@ pub struct Sender {
     rows: Option<(RowGate, RowTasks)>,
     changes: Arc<Mutex<ChangeSet>>,
     pub watcher: Arc<Watcher>,
-    gathering: Gathering,
+    batch_settings: BatchSettings,
 }
 
 /// What the batch policy depends on, besides the topic.
 #[derive(Clone, Copy)]
-struct Gathering {
+struct BatchSettings {
     memory: usize,
     started: Instant,
     /// How many partitions the scan feeds at a time, if it is not all.
@@ -91,8 +91,15 @@ impl Sender {
             }),
         };
         let partitions_at_once = Stripes::of(job, plan).and_then(Stripes::partitions_at_once);
-        let gathering = Gathering { memory: job.config.memory, started: Instant::now(), partitions_at_once };
-        Sender { publisher, events, rows: None, watcher: Arc::new(watcher), changes: topics.changes.clone(), gathering }
+        let batch_settings = BatchSettings { memory: job.config.memory, started: Instant::now(), partitions_at_once };
+        Sender {
+            publisher,
+            events,
+            rows: None,
+            watcher: Arc::new(watcher),
+            changes: topics.changes.clone(),
+            batch_settings,
+        }
     }
 
     /// Does what must come before the first row is read.
@@ -104,13 +111,13 @@ impl Sender {
     }
 
     pub fn batch_policy(&self) -> BatchPolicy {
-        batch_policy(self.gathering, &self.watcher, &self.changes)
+        batch_policy(self.batch_settings, &self.watcher, &self.changes)
     }
 
     /// Returns once the pipeline's input has ended, and its last message is acknowledged and settled.
     pub async fn send_all(&mut self, pipeline: &Pipeline) -> anyhow::Result<()> {
         let Sender { publisher, rows, changes, watcher, .. } = self;
-        let policy = || batch_policy(self.gathering, watcher, changes);
+        let policy = || batch_policy(self.batch_settings, watcher, changes);
         let Some((gate, tasks)) = rows else {
             while let Some((flush, unacknowledged)) = publisher.unless_failed(pipeline.next_flush(policy())).await? {
                 publisher.send(&flush.messages(), &unacknowledged).await?;
@@ -172,8 +179,8 @@ impl Sender {
     }
 }
 
-fn batch_policy(gathering: Gathering, watcher: &Watcher, changes: &Mutex<ChangeSet>) -> BatchPolicy {
-    let Gathering { memory, started, partitions_at_once } = gathering;
+fn batch_policy(batch_settings: BatchSettings, watcher: &Watcher, changes: &Mutex<ChangeSet>) -> BatchPolicy {
+    let BatchSettings { memory, started, partitions_at_once } = batch_settings;
     let (topic, has_whole_rows) = (&watcher.main.backlog.topic, watcher.events.is_some());
     let in_transit = if has_whole_rows { ROWS_IN_TRANSIT_BYTES.min(memory / 4) } else { 0 };
     let (info, memory) = (topic.info(), memory.saturating_sub(changes.locked().bytes()).max(memory / 2) - in_transit);

@@ -131,7 +131,8 @@ impl Settler {
         Ok(())
     }
 
-    /// With `block_in_place`, the runtime's work would move from thread to thread, and the allocator keeps a heap for each.
+    /// The settler is a task of the runtime. With `block_in_place`, the other tasks would move from thread to thread, and
+    /// the allocator keeps a heap for each.
     async fn write_log(
         &self,
         write: impl FnOnce(&mut DoubtLog) -> anyhow::Result<()> + Send + 'static,

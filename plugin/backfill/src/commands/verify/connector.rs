@@ -12,7 +12,7 @@ use super::subject::Subject;
 use super::suspects::Suspects;
 use crate::commands::destination::{Destination, TopicRole};
 use crate::commands::job::Job;
-use crate::commands::survey::Survey;
+use crate::commands::topic_metadata::TopicMetadata;
 use crate::delivery::{Backlog, BatchingMode, DeliverySettings, Publisher, SendOptions, Sent};
 use crate::format::{EventFormat, EventKeyEncoder, Format, repair_value};
 use crate::pulsar::Message;
@@ -34,7 +34,7 @@ impl<'a> Connector<'a> {
         // Repair events are not grouped by their keys' hashes, so only entries of one are always safe.
         let send =
             SendOptions { batching: BatchingMode::Off, create_subscription: None, wait: false, ..given.send.clone() };
-        let Survey { info, answers } = Survey::of(&subject.client, &name, &send).await?;
+        let TopicMetadata { info, answers } = TopicMetadata::read(&subject.client, &name, &send).await?;
         let unseen = match &info.admin {
             _ if info.exists == Some(false) => Some(format!("{name} does not exist; check --events-topic-prefix")),
             admin => admin.as_ref().err().map(ToString::to_string),

@@ -11,9 +11,10 @@ use super::record::{ANY_VALUE, Origin, Record, RowKey, Stage, Value};
 use super::scope::Scope;
 use crate::commands::destination::{TopicRole, missing_topic};
 use crate::commands::job::Job;
-use crate::delivery::{BatchingMode, TopicInfo};
+use crate::commands::topic_metadata::TopicMetadata;
+use crate::delivery::{BatchingMode, SendOptions, TopicInfo};
 use crate::format::{self, Digests, RowComparer, Scratch, TopicKind, key_reader};
-use crate::pulsar::{BrokerError, Client};
+use crate::pulsar::Client;
 use crate::table::{Key, Keys, Rows, Table, ValueColumn};
 
 pub const UNCOMPARED: Digests = Digests { regular: ANY_VALUE, statics: ANY_VALUE };
@@ -48,9 +49,8 @@ impl Subject {
     pub async fn new(job: &Job, options: &VerifyOptions, table: Arc<Table>) -> anyhow::Result<Subject> {
         let (config, client) = (&job.config, job.client.clone().expect("verify connects to Pulsar"));
         let name = if options.events { config.events_topic(&table) } else { config.data_topic(&table) }?;
-        let (topic, stored) =
-            tokio::join!(TopicInfo::read(&client, &name, BatchingMode::Off, None), client.schema(&name));
-        let topic = topic?;
+        let reading = SendOptions { batching: BatchingMode::Off, subscription: None, ..config.delivery.send.clone() };
+        let TopicMetadata { info: topic, answers } = TopicMetadata::read(&client, &name, &reading).await?;
         if topic.exists == Some(false) {
             let (role, advice) = match options.events {
                 true => (TopicRole::Events, "Check --events-topic-prefix or --events-topic"),
@@ -59,9 +59,10 @@ impl Subject {
             bail!("{} {advice}", missing_topic(&client, &name, &table, role).await);
         }
         let is_keys_only = options.keys_only || options.events;
-        let stored = match stored {
-            Err(error) if is_keys_only && BrokerError::is_lasting(&error, false) => None,
-            stored => stored.with_context(|| format!("cannot read the schema of {name}"))?,
+        answers.broker_is_found().unless_failed()?;
+        let stored = match answers.schema {
+            Err(unanswered) if is_keys_only => unanswered.outcome().unless_failed().map(|()| None)?,
+            stored => stored?,
         };
         let unfit = || format!("cannot compare {table} with {name}");
         let kind = stored.as_ref().map(|stored| TopicKind::check(stored, &table, options.events));

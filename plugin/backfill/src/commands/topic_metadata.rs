@@ -4,9 +4,10 @@ use pulsar::proto::Schema;
 
 use super::check::Outcome;
 use crate::delivery::{SendOptions, TopicInfo};
+use crate::pulsar::admin::HttpError;
 use crate::pulsar::{BrokerError, Client, TopicName};
 
-pub struct Survey {
+pub struct TopicMetadata {
     pub info: TopicInfo,
     pub answers: BrokerAnswers,
 }
@@ -25,19 +26,25 @@ pub struct Unanswered {
     is_refusal: bool,
 }
 
-impl Survey {
-    pub async fn of(client: &Client, name: &TopicName, send: &SendOptions) -> anyhow::Result<Survey> {
+impl TopicMetadata {
+    pub async fn read(client: &Client, name: &TopicName, send: &SendOptions) -> anyhow::Result<TopicMetadata> {
         let info = TopicInfo::read(client, name, send.batching, send.subscription.as_deref());
         let (info, schema, lookup) = tokio::join!(Box::pin(info), client.schema(name), client.lookup(name));
         let unanswered = |what: &str, error: anyhow::Error| Unanswered {
             message: format!("cannot {what} of {name}: {error:#}"),
-            is_refusal: BrokerError::is_lasting(&error, false),
+            is_refusal: BrokerError::is_lasting(&error, false) || HttpError::is_absence(&error),
         };
         let answers = BrokerAnswers {
             schema: schema.map_err(|error| unanswered("read the schema", error)),
             lookup: lookup.map(drop).map_err(|error| unanswered("find the broker", error)),
         };
-        Ok(Survey { info: info?, answers })
+        Ok(TopicMetadata { info: info?, answers })
+    }
+}
+
+impl BrokerAnswers {
+    pub fn broker_is_found(&self) -> Outcome {
+        self.lookup.as_ref().map_or_else(Unanswered::outcome, |()| Outcome::Passed)
     }
 }
 
