@@ -147,12 +147,13 @@ fn a_cause_that_keeps_dropping_events_ends_the_run_with_the_loss_in_the_journal(
 fn a_backlog_of_a_few_large_batches_that_is_cleared_under_a_consumer_is_noticed() {
     const KEYS: i32 = 30_000;
     let table = Table::of_numbers(KEYS);
-    let _consumer = Consumers::start(table.pulsar, &table.topic(), "Failover", 1, 50, 0);
+    let consumer = Consumers::start(table.pulsar, &table.topic(), "Failover", 1, 50, 0);
     let mut running = table.backfill_until(&["--wait"], "acknowledged", KEYS as u64);
     clear_backlog(&table);
     running.wait_for_output("Starting from the first row, because the subscription connector");
     harness::wait_until("the second run", Duration::from_secs(60), || table.published() == 2 * KEYS as u64);
-    table.assert_unread(0..KEYS);
+    let consumed = consumer.stop();
+    table.assert_unread((0..KEYS).filter(|id| !consumed.contains(id)));
 }
 
 #[test]

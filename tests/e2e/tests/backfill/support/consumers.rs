@@ -6,6 +6,8 @@ use std::time::Duration;
 use harness::process::{Running, spawn};
 use harness::{Pulsar, java, maven, wait_for};
 
+use super::table::avro_int;
+
 #[derive(Clone, Debug)]
 pub struct Delivery {
     pub consumer: u32,
@@ -40,6 +42,12 @@ impl Consumers {
     pub fn wait_for(&self, count: usize) -> Vec<Delivery> {
         let enough = || Some(self.deliveries()).filter(|deliveries| deliveries.len() >= count);
         wait_for(&format!("{count} deliveries"), Duration::from_secs(180), enough)
+    }
+
+    /// Stops the consumers, and returns the keys that they got from a table of numbers.
+    pub fn stop(self) -> BTreeSet<i32> {
+        self.0.signal("STOP");
+        self.deliveries().iter().map(|delivery| avro_int(&hex::decode(&delivery.key).unwrap())).collect()
     }
 
     /// The first consumer may get a backlog before the last has connected, so deliveries also come before "ready".

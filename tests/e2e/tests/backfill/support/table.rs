@@ -157,7 +157,7 @@ impl<'a> Table<'a> {
 
     /// Asserts that the subscription `connector` has an event for each of these keys still to read.
     #[track_caller]
-    pub fn assert_unread(&self, ids: Range<i32>) {
+    pub fn assert_unread(&self, ids: impl Iterator<Item = i32>) {
         let cursor = |partition: u32| {
             let suffix = if self.partitions == 0 { String::new() } else { format!("-partition-{partition}") };
             let stats = self.pulsar.admin().get(&format!("{}{suffix}/internalStats", topic_path(&self.topic())));
