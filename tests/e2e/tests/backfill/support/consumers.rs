@@ -45,7 +45,7 @@ impl Consumers {
     }
 
     /// Stops the consumers, and returns the keys that they got from a table of numbers.
-    pub fn stop(self) -> BTreeSet<i32> {
+    pub fn stop(mut self) -> BTreeSet<i32> {
         self.0.signal("STOP");
         self.deliveries().iter().map(|delivery| avro_int(&hex::decode(&delivery.key).unwrap())).collect()
     }
